@@ -1,0 +1,137 @@
+"""`load` and `Agent`: tokenise into rows, run them on the engine, and decode."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future
+from pathlib import Path
+from typing import Any, Unpack
+
+from . import engine
+from .calibration import Temperatures
+from .checkpoint import DEFAULT_MODEL, Checkpoint, locate
+from .errors import InputError
+from .fallback import Fallback, Learned
+from .options import Keywords, Options
+from .overflow import Source
+from .prompt import Prompt, Row
+from .questions import Question, Questions, State, parse_questions
+from .reading import Output, Reading
+from .results import Result
+from .runner import Runner
+from .steps import Steps, run
+from .text import state_text
+
+_ROWS_AT_ONCE = 1024  # about how many rows of a large call exist at a time
+
+
+class Agent(Runner):
+    """A loaded checkpoint: a folder, a hub id, or a short name such as "multilingual" or "starter".
+
+    `dtype` is the precision on a GPU, float16 by default. A CPU computes in float32, by far its fastest,
+    unless `exact_dtype` insists. `compile`, `cache_prompts` and `pad_to_multiple` are accepted for programs
+    written against other runtimes: rows here are never padded, and questions are always cached.
+    """
+
+    def __init__(
+        self,
+        model_id_or_path: str | Path = DEFAULT_MODEL,
+        device: str | None = None,
+        token: str | None = None,
+        subfolder: str | None = None,
+        *,
+        revision: str | None = None,
+        local_files_only: bool = False,
+        dtype: str | None = None,
+        exact_dtype: bool = False,
+        batch_size: int | None = None,
+        calibration: str | Path | None = None,
+        fallback: "Runner | str | Path | None" = None,
+        fallback_below: float = 0.9,
+        compile: bool = False,
+        cache_prompts: bool = True,
+        pad_to_multiple: int | None = None,
+    ) -> None:
+        self.name = f"{model_id_or_path}/{subfolder}" if subfolder else str(model_id_or_path)
+        self.device, self.dtype = engine.choose(device, dtype, exact_dtype)
+        self.batch_size = Options(batch_size=batch_size).batch_size
+        self.checkpoint = Checkpoint(locate(model_id_or_path, subfolder, revision, token, local_files_only))
+        self.cfg = self.checkpoint.cfg
+        self.temperatures = Temperatures.read(calibration) if calibration else Temperatures.of(self.cfg)
+        loading = engine.load(self.checkpoint, self.device, self.dtype)
+        self.tok = self.checkpoint.tokenizer()
+        self.program = loading.result()
+        self._learned = Learned(self.name, self.questions)
+        if isinstance(fallback, str | Path):
+            fallback = Agent(fallback, device, token, dtype=dtype, local_files_only=local_files_only)
+        self._fallback = Fallback(self._learned, fallback, fallback_below) if fallback else None
+
+    @property
+    def questions(self) -> dict[str, Any] | None:
+        """The only questions that a distilled checkpoint can answer; None for a general one."""
+        return self.cfg.get("questions")
+
+    def predict_batch(
+        self,
+        states: Iterable[State],
+        questions: Questions,
+        batch_size: int | None = None,
+        lang: str | None = None,
+        **keywords: Unpack[Keywords],
+    ) -> list[Result]:
+        """Ask the same questions of many states. Results keep the states' order."""
+        if isinstance(states, str | bytes | dict):
+            raise InputError("predict_batch takes a list of states; use predict for one")
+        return run(
+            self.steps(list(states), questions, Options.of(keywords, lang=lang, batch_size=batch_size))
+        )
+
+    def forward(self, rows: Sequence[Row]) -> list[Output]:
+        """The raw logits of rows built by hand, before any temperature."""
+        return run(_wait(engine.submit(self.program, rows, self.batch_size)))
+
+    def _answer(self, states: Sequence[State], questions: Questions, options: Options) -> Steps[list[Result]]:
+        if self._fallback:
+            return (yield from self._fallback.answer(self._read, states, questions, options))
+        parsed = parse_questions(questions)
+        self._learned.check(parsed)
+        return (yield from self._read(states, parsed, options))
+
+    def _read(self, states: Sequence[State], asked: list[Question], options: Options) -> Steps[list[Result]]:
+        for state in states:  # a bad state is refused before any work is done
+            state_text(state)
+        results = []
+        prompts = [Prompt.of(question, self.tok) for question in asked]
+        for readings in self._readings(states, prompts, options):
+            while rows := [row for reading in readings for row in reading.rows()]:
+                running = engine.submit(self.program, rows, options.batch_size or self.batch_size)
+                outputs = iter((yield from _wait(running)))
+                for reading in readings:
+                    reading.take(outputs, self.temperatures)
+            results += [reading.result() for reading in readings]
+        return results
+
+    def _readings(
+        self, states: Sequence[State], prompts: list[Prompt], options: Options
+    ) -> Iterator[list[Reading]]:
+        """A bounded share of the work at a time, so that memory grows only with the results."""
+        limits = self.checkpoint.limits
+        pin_budget = (options.max_len or limits.max_len) // 3
+        share: list[tuple[State, str]] = []
+        rows = 0
+        for count, state in enumerate(states, 1):
+            share.append((state, text := state_text(state)))
+            rows += len(prompts) * (1 + len(text) // 1024)
+            if rows >= _ROWS_AT_ONCE or count == len(states):
+                encoded = self.tok.encode_all(text for _, text in share)
+                yield [
+                    Reading(Source(value, ids, self.tok, pin_budget), prompts, limits, options)
+                    for (value, _), ids in zip(share, encoded, strict=True)
+                ]
+                share, rows = [], 0
+
+
+def _wait(future: "Future[list[Output]]") -> Steps[list[Output]]:
+    yield future
+    return future.result()
+
+
+load = RLAgent = Agent

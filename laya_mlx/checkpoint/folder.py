@@ -1,0 +1,108 @@
+"""A checkpoint's folder, checked before any weight is read."""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import safetensors
+import tokenizers
+
+from ..errors import CheckpointError
+from ..files import read_json
+from ..model.config import Config
+from ..overflow import Limits
+from ..tokenizer import Tokenizer
+from .locate import AGENT_CONFIG, ENCODER_CONFIG, FILES, TOKENIZER, TOKENIZER_CONFIG, WEIGHTS
+
+_REMEDY = "fetch or copy the checkpoint again"
+
+
+@contextmanager
+def blaming(file: Path | str, remedy: str = _REMEDY) -> Iterator[None]:
+    """Name `file` in whatever reading it raises. The Rust libraries raise a bare Exception."""
+    try:
+        yield
+    except CheckpointError:
+        raise
+    except Exception as error:
+        reason = f"it has no {error}" if isinstance(error, KeyError) else str(error)
+        raise CheckpointError(f"cannot use {file}: {reason}; {remedy}") from error
+
+
+def upstream_name(name: str) -> str:
+    """Undo the renaming of an MLX export."""
+    return re.sub(r"^(scorer|act_head)\.layers\.", r"\1.", name).replace("in_proj.", "in_proj_")
+
+
+def read_header(file: Path) -> tuple[dict[str, Any], int]:
+    """Each tensor's dtype, shape and offsets, and where the data starts."""
+    with blaming(file):
+        with safetensors.safe_open(file, "numpy"):  # refuses a file that is cut off
+            pass
+        with file.open("rb") as stream:
+            size = int.from_bytes(stream.read(8), "little")
+            header = json.loads(stream.read(size))
+    header.pop("__metadata__", None)
+    return {upstream_name(name): entry for name, entry in header.items()}, 8 + size
+
+
+class Checkpoint:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        for name in FILES:
+            if not (folder / name).is_file():
+                raise CheckpointError(f"{folder / name} is missing; check the folder, or {_REMEDY}")
+        with blaming(folder / AGENT_CONFIG):
+            self.cfg: dict[str, Any] = {
+                "max_len": 512,
+                "head_max_len": 192,
+                **read_json(folder / AGENT_CONFIG),
+            }
+        with blaming(folder / ENCODER_CONFIG):
+            self.encoder_cfg: dict[str, Any] = dict(read_json(folder / ENCODER_CONFIG))
+        with blaming(f"{AGENT_CONFIG} and {ENCODER_CONFIG} in {folder}", "use a supported Laya checkpoint"):
+            self.config = Config.of(self.encoder_cfg, self.cfg)
+            if not all(type(size) is int and size > 0 for size in self.limits[:3]):
+                raise ValueError("max_len and head_max_len must be positive whole numbers")
+        self.header, self.data_start = read_header(folder / WEIGHTS)
+        with blaming(folder / WEIGHTS, "its weights and configs must come from the same checkpoint"):
+            self._check_tensors()
+
+    @property
+    def limits(self) -> Limits:
+        return Limits(
+            self.cfg["max_len"], self.cfg["head_max_len"], self.config.positions, self.cfg.get("window")
+        )
+
+    def tokenizer(self) -> Tokenizer:
+        with blaming(self.folder / TOKENIZER):
+            backend = tokenizers.Tokenizer.from_file(str(self.folder / TOKENIZER))
+            if backend.id_to_token(self.config.vocab) is not None:
+                raise ValueError(f"it has more tokens than the model's {self.config.vocab:,}")
+        with blaming(self.folder / TOKENIZER_CONFIG):
+            return Tokenizer(backend, read_json(self.folder / TOKENIZER_CONFIG))
+
+    def _check_tensors(self) -> None:
+        found = {name: entry for name, entry in self.header.items() if name != "temperature"}
+        for name, shape in self.config.shapes().items():
+            expected = {name: shape}
+            if found.get(name, {}).get("dtype") == "U32":  # 8 bits: four values a word
+                groups = (shape[0], shape[-1] // 64)
+                expected = {
+                    name: (shape[0], shape[-1] // 4),
+                    f"{name}.scales": groups,
+                    f"{name}.biases": groups,
+                }
+            for part, size in expected.items():
+                if part not in found:
+                    raise ValueError(f"it has no tensor {part}")
+                entry = found.pop(part)
+                if tuple(entry["shape"]) != size:
+                    raise ValueError(f"{part} is {entry['shape']}, where the configs imply {list(size)}")
+                if entry["dtype"] not in ("F16", "BF16", "F32", "U32"):
+                    raise ValueError(f"{part} is stored as {entry['dtype']}")
+        if found:
+            raise ValueError(f"it has a tensor that the configs do not imply, {next(iter(found))}")

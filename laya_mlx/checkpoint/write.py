@@ -1,0 +1,71 @@
+"""Write a checkpoint in the upstream layout, whole or not at all."""
+
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import mlx.core as mx
+import numpy as np
+import safetensors.numpy
+
+from ..calibration import Temperatures
+from ..errors import CheckpointError, InputError
+from ..files import whole, write_json
+from ..model.ops import GROUP
+from .folder import Checkpoint
+from .locate import AGENT_CONFIG, ENCODER_CONFIG, TOKENIZER, TOKENIZER_CONFIG, WEIGHTS
+from .weights import dense, read_weights
+
+
+def check_free(output: Path) -> None:
+    if output.exists() and not (output.is_dir() and not any(output.iterdir())):
+        raise InputError(f"{output} already exists; choose another output, or move it away")
+
+
+def write_checkpoint(
+    output: Path,
+    tensors: Mapping[str, np.ndarray],
+    cfg: Mapping[str, Any],
+    encoder_cfg: Mapping[str, Any],
+    tokenizer: Path,
+) -> None:
+    """`tokenizer` is a folder that holds tokenizer.json and tokenizer_config.json."""
+    check_free(output)
+    for name, tensor in tensors.items():
+        if not np.isfinite(tensor).all():
+            raise CheckpointError(f"{name} is not finite in {tensor.dtype}, so {output} was not written")
+    temperature = np.array(
+        Temperatures.of({"temperature": cfg.get("temperature", [1] * 3)}).by_type, np.float32
+    )
+    try:
+        with whole(output) as draft:
+            (draft / TOKENIZER).parent.mkdir(parents=True)
+            for name in (TOKENIZER, TOKENIZER_CONFIG):
+                shutil.copyfile(tokenizer / Path(name).name, draft / name)
+            write_json(draft / AGENT_CONFIG, cfg)
+            write_json(draft / ENCODER_CONFIG, encoder_cfg)
+            safetensors.numpy.save_file({**tensors, "temperature": temperature}, draft / WEIGHTS)
+            shutil.copymode(draft / AGENT_CONFIG, draft / WEIGHTS)
+    except (OSError, safetensors.SafetensorError) as error:
+        raise CheckpointError(f"could not write {output}: {error}") from error
+
+
+def convert(checkpoint: Checkpoint, output: Path, dtype: str, quantize: bool = False) -> None:
+    """Store `checkpoint` in `dtype`, with the layers' matrices in 8 bits if asked."""
+    check_free(output)
+    checkpoint.tokenizer()
+    tensors = {}
+    weights = read_weights(checkpoint)
+    for name in list(weights):
+        weight = dense(weights.pop(name), mx.float32)
+        parts = {name: weight}
+        if quantize and ".layers." in name and weight.ndim == 2 and weight.shape[1] % GROUP == 0:
+            parts = dict(
+                zip((name, f"{name}.scales", f"{name}.biases"), mx.quantize(weight, GROUP, 8), strict=True)
+            )
+        for key, part in parts.items():
+            tensors[key] = np.array(part if part.dtype == mx.uint32 else part.astype(getattr(mx, dtype)))
+    write_checkpoint(
+        output, tensors, checkpoint.cfg, checkpoint.encoder_cfg, (checkpoint.folder / TOKENIZER).parent
+    )

@@ -1,0 +1,110 @@
+"""Float32 operations for MLX's Linux CPU build, where `exp`, `erf` and reductions run one value at a time.
+
+Plain arithmetic there is vectorised and works in place, so these are short chains of it. They need no compiler.
+"""
+
+from functools import lru_cache
+
+import mlx.core as mx
+import numpy as np
+
+from ..model.ops import GROUP, Matrix, Ops, Quantized, band, rows
+
+# exp(-z) for z >= 0 is 1 / u**8, after u = DECAY_RATE * z + _DECAY_START is squared and shifted by each of
+# _DECAY_SHIFTS. A least-squares fit; in float32 it is within 3e-6.
+DECAY_RATE, _DECAY_START = 0.02688228999901183, 0.5922595866625149
+_DECAY_SHIFTS = (0.4149571791762601, 0.6952923412418742, -0.6425820830879106)
+# Twice the normal tail is 1 / (1 + polynomial)**16: Abramowitz and Stegun 26.2.19, highest power first.
+_TAIL = (5.383e-6, 4.88906e-5, 3.80036e-5, 3.2776263e-3, 2.11410061e-2, 4.9867347e-2)
+_HIDDEN = -1e4
+_SMALL = 4096  # below this many values, one slow operation beats a chain of fast ones
+
+
+def decay(scores: mx.array) -> mx.array:
+    """The unnormalised softmax, over axis -2, of scores that were multiplied by DECAY_RATE."""
+    u = (scores.max(axis=-2, keepdims=True) + _DECAY_START) - scores
+    for shift in _DECAY_SHIFTS:
+        u = mx.square(u) + shift
+    return mx.reciprocal(mx.square(mx.square(mx.square(u))))
+
+
+def tails(size: mx.array) -> mx.array:
+    """The probability that a standard normal is further from zero than `size`, inverted."""
+    u = size * _TAIL[0]
+    for coefficient in _TAIL[1:]:
+        u = (u + coefficient) * size
+    return mx.square(mx.square(mx.square(mx.square(u + 1))))
+
+
+@lru_cache(16)
+def _turns(length: int, size: int, theta: float) -> tuple[np.ndarray, np.ndarray]:
+    rates = 1 / np.float32(theta) ** (np.arange(0, size, 2, dtype=np.float32) / np.float32(size))
+    angles = np.arange(length, dtype=np.float32)[:, None] * rates
+    return np.stack([np.cos(angles)] * 2, 1), np.stack([-np.sin(angles), np.sin(angles)], 1)
+
+
+class CpuOps(Ops):
+    def linear(self, x: mx.array, weight: Matrix, add: mx.array | None = None) -> mx.array:
+        if isinstance(weight, Quantized):  # only float32 reaches the BLAS; `depends` unpacks one at a time
+            values = mx.depends(weight.values, x).view(mx.uint8).reshape(*weight.scales.shape, GROUP)
+            weight = (
+                values.astype(mx.float32) * weight.scales[..., None] + weight.biases[..., None]
+            ).flatten(1)
+        y = x @ weight.T
+        return y if add is None else y + add
+
+    def norm(self, x: mx.array, weight: mx.array, bias: mx.array | None, eps: float) -> mx.array:
+        if x.size < _SMALL:
+            return super().norm(x, weight, bias, eps)
+        mean = mx.array(np.full((x.shape[1], 1), 1 / x.shape[1], np.float32))
+        x = x - x @ mean
+        x = x * mx.rsqrt(mx.square(x) @ mean + eps) * weight
+        return x if bias is None else x + bias
+
+    def gelu(self, x: mx.array) -> mx.array:
+        if x.size < _SMALL // 2:
+            return super().gelu(x)
+        size = mx.abs(x)
+        return (x + (size - size / tails(size))) * 0.5
+
+    def gated(self, x: mx.array, weight: Matrix) -> mx.array:
+        half = (weight.values if isinstance(weight, Quantized) else weight).shape[0] // 2
+        return self.gelu(self.linear(x, rows(weight, slice(half)))) * self.linear(
+            x, rows(weight, slice(half, None))
+        )
+
+    def rope(self, x: mx.array, theta: float) -> mx.array:
+        *_, length, size = x.shape
+        cos, sin = (mx.array(table[:length]) for table in _turns(1 << length.bit_length(), size, theta))
+        halves = mx.unflatten(x, -1, (2, size // 2))
+        return (halves * cos + halves[..., ::-1, :] * sin).flatten(-2)
+
+    def attend(
+        self, q: mx.array, k: mx.array, v: mx.array, visible: mx.array | None, reach: int | None = None
+    ) -> mx.array:
+        """A block of queries at a time, so that a local layer skips the keys out of its reach."""
+        queries, keys = q.shape[2], k.shape[2]
+        reach = reach if reach is not None and keys > reach + 1 else None
+        block = 256 if reach is None else queries if queries <= 2 * reach + 64 else 64
+        q = q * (DECAY_RATE * q.shape[-1] ** -0.5)
+        hidden = None if visible is None else mx.where(visible.swapaxes(2, 3), 0.0, _HIDDEN)
+        blocks = []
+        for start in range(0, queries, block):
+            end = min(start + block, queries)
+            low, high = (0, keys) if reach is None else (max(0, start - reach), min(keys, end + reach))
+            scores = k[:, :, low:high] @ q[:, :, start:end].swapaxes(2, 3)  # [rows, heads, keys, queries]
+            if reach is not None:
+                scores = scores + mx.array(_far(end - start, high - low, start - low, reach))
+            if hidden is not None:
+                scores = scores + hidden[:, :, low:high]
+            blocks.append(self.weigh(scores, v[:, :, low:high]))
+        return mx.concatenate(blocks, axis=2) if len(blocks) > 1 else blocks[0]
+
+    def weigh(self, scores: mx.array, v: mx.array) -> mx.array:
+        weights = decay(scores).swapaxes(2, 3)
+        return (weights @ v) / (weights @ mx.array(np.ones((v.shape[2], 1), np.float32)))
+
+
+@lru_cache(64)
+def _far(queries: int, keys: int, offset: int, reach: int) -> np.ndarray:
+    return np.ascontiguousarray(np.where(band(queries, keys, offset, reach).T, 0, _HIDDEN), np.float32)

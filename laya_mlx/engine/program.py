@@ -1,0 +1,129 @@
+"""A model placed on a device, with the operations and the packing policy that suit it."""
+
+import os
+from collections.abc import Sequence
+from concurrent.futures import Future
+from functools import cache
+from typing import Any
+
+import mlx.core as mx
+import numpy as np
+
+from ..calibration import softmax
+from ..checkpoint import Checkpoint
+from ..checkpoint.weights import Embeddings, cast, read_weights
+from ..errors import CheckpointError, InputError
+from ..model.batch import Batch
+from ..model.config import EMBEDDINGS
+from ..model.head import Model
+from ..model.ops import Ops
+from ..prompt import Row
+from ..reading import Output
+from . import worker
+from .blas import openblas
+from .cpu import CpuOps
+from .packing import Policy, deal, group
+
+GPU_POLICY = Policy(tokens=16384, slack=4096)
+_DEVICES = {"gpu": "gpu", "metal": "gpu", "mps": "gpu", "cuda": "gpu", "cpu": "cpu"}
+_DTYPES = ("float16", "float32", "bfloat16")
+
+
+def choose(device: str | None, dtype: str | None, exact: bool = False) -> tuple[str, str]:
+    """The device and the precision that arithmetic will really use."""
+    has_gpu = mx.is_available(mx.Device(mx.gpu))
+    place = _DEVICES.get(str(device).lower()) if device else "gpu" if has_gpu else "cpu"
+    if place is None:
+        raise InputError(f"unknown device {device!r}; use 'gpu' or 'cpu'")
+    if place == "gpu" and not has_gpu:
+        raise InputError("MLX finds no GPU on this machine; use device='cpu'")
+    if dtype not in (None, *_DTYPES):
+        raise InputError(f"unknown dtype {dtype!r}; use one of {', '.join(_DTYPES)}")
+    if place == "gpu":
+        return place, dtype or "float16"
+    return place, dtype if dtype and exact else "float32"
+
+
+def cpu_policy(width: int, lanes: int) -> Policy:
+    """Passes that stay in cache. Only a narrow model's attention is cheap enough to pad."""
+    return Policy(tokens=2**19 // width, slack=0 if width > 256 else 64, lanes=lanes)
+
+
+@cache
+def _stream(device: str, lane: int) -> mx.Stream:
+    return mx.new_stream(mx.Device(mx.gpu if device == "gpu" else mx.cpu))
+
+
+@cache
+def _bound_cache() -> None:
+    megabytes = os.environ.get("LAYA_CACHE_MB", "512" if mx.is_available(mx.Device(mx.gpu)) else "64")
+    if not megabytes.isdecimal():
+        raise InputError(f"LAYA_CACHE_MB must be a whole number, not {megabytes!r}")
+    mx.set_cache_limit(int(megabytes) << 20)
+
+
+class Program:
+    """Built and run on the engine's thread only."""
+
+    def __init__(self, checkpoint: Checkpoint, device: str, dtype: str) -> None:
+        _bound_cache()
+        self.device, self.dtype = device, getattr(mx, dtype)
+        self.blas = openblas() if device == "cpu" and dtype == "float32" else None
+        lanes = self.blas.threads if self.blas else 1
+        self.policy = GPU_POLICY if device == "gpu" else cpu_policy(checkpoint.config.width, lanes)
+        self.embeddings = Embeddings(checkpoint)
+        ops = CpuOps() if self.blas else Ops(fuse=device == "gpu")
+        self.model = Model(checkpoint.config, self._place(read_weights(checkpoint)), ops)
+
+    def _place(self, stored: dict[str, Any]) -> dict[str, Any]:
+        """Cast a few tensors at a time, so that two copies of the model never exist."""
+        del stored[EMBEDDINGS]
+        placed: dict[str, Any] = {}
+        while stored:
+            names = list(stored)[: 4 * self.policy.lanes]
+            for index, name in enumerate(names):
+                with mx.stream(_stream(self.device, index % self.policy.lanes)):
+                    placed[name] = cast(stored.pop(name), self.dtype)
+            mx.eval([placed[name] for name in names])
+        mx.clear_cache()
+        return placed
+
+    def graph(self, rows: Sequence[Row]) -> tuple[mx.array, mx.array]:
+        """One unevaluated pass over `rows`, which come longest first."""
+        batch = Batch.of([rows[part] for part in group([len(row.ids) for row in rows], self.policy.slack)])
+        return self.model(self.embeddings(batch.ids, self.dtype), batch)
+
+    def __call__(self, rows: Sequence[Row]) -> list[Output]:
+        """On a CPU, each core takes its own rows; when they do not share out evenly, all take each product."""
+        lengths = [len(row.ids) for row in rows]
+        hands = deal(lengths, self.policy.lanes)
+        loads = [sum(lengths[index] for index in hand) for hand in hands]
+        if sum(loads) < 0.85 * max(loads) * self.policy.lanes or max(loads) < 128:
+            hands = deal(lengths, 1)
+        if self.blas:
+            narrow = self.model.config.width <= 256
+            self.blas.use(1 if len(hands) > 1 or narrow else self.blas.threads)
+        graphs = []
+        for lane, hand in enumerate(hands):
+            with mx.stream(_stream(self.device, lane)):
+                graphs.append(self.graph([rows[index] for index in hand]))
+        mx.eval(graphs)
+        if self.blas:
+            self.blas.use(self.blas.threads)
+
+        outputs = {}
+        for hand, graph in zip(hands, graphs, strict=True):
+            logits, actions = map(np.array, graph)
+            if not (np.isfinite(logits).all() and np.isfinite(actions).all()):
+                raise CheckpointError(
+                    f"the model's output is not finite in {self.dtype}; try dtype='float32'"
+                )
+            for index, scores, action, act in zip(
+                hand, logits, actions, softmax(actions)[:, 0].tolist(), strict=True
+            ):
+                outputs[index] = Output(scores[: len(rows[index].markers)], action, act)
+        return [outputs[index] for index in range(len(rows))]
+
+
+def load(checkpoint: Checkpoint, device: str, dtype: str) -> "Future[Program]":
+    return worker.call(lambda: Program(checkpoint, device, dtype))

@@ -1,0 +1,94 @@
+"""A student answers only what it learned. With a teacher behind it, the rest goes there."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from .errors import InputError
+from .options import Options, check_probability
+from .questions import Question, Questions, State, parse_questions
+from .results import Result
+from .runner import Runner
+from .steps import Steps
+
+
+class Learned:
+    """The questions that a checkpoint was distilled on; with None, it takes any."""
+
+    def __init__(self, name: str, questions: Questions | None) -> None:
+        self.name = name
+        self.questions = None if questions is None else parse_questions(questions)
+
+    def knows(self, asked: Question) -> bool:
+        """Ids and option order are free, and a choice may offer fewer labels. Wording is not."""
+        return self.questions is None or any(
+            asked.prompt == known.prompt
+            and (
+                set(asked.options) <= set(known.options)
+                if asked.type == "choice"
+                else asked.options == known.options
+            )
+            for known in self.questions
+        )
+
+    def check(self, questions: list[Question]) -> None:
+        if unknown := [repr(question.id) for question in questions if not self.knows(question)]:
+            known = ", ".join(str(question.id) for question in self.questions or ())
+            raise InputError(
+                f"{self.name} did not learn question {', '.join(unknown)}. It answers only its own "
+                f"({known}), worded as in `agent.questions`; for others, use a general checkpoint or fallback="
+            )
+
+
+@dataclass
+class Fallback:
+    student: Learned
+    teacher: Runner
+    below: float
+
+    def __post_init__(self) -> None:
+        check_probability(self.below, "fallback_below")
+
+    def answer(
+        self,
+        read: Callable[[Sequence[State], list[Question], Options], Steps[list[Result]]],
+        states: Sequence[State],
+        questions: Questions,
+        options: Options,
+    ) -> Steps[list[Result]]:
+        results = yield from read(
+            states, list(filter(self.student.knows, parse_questions(questions))), options
+        )
+        doubts = defaultdict(list)
+        for state, result in zip(states, results, strict=True):
+            for found in result["answers"].values():
+                found["model"] = self.student.name
+            sure = {
+                key for key, found in result["answers"].items() if found["answer_confidence"] >= self.below
+            }
+            if keys := tuple(key for key in questions if key not in sure):
+                doubts[keys].append((state, result))
+        for keys, cases in doubts.items():
+            asked = {key: questions[key] for key in keys}
+            second = yield from self.teacher.steps(
+                [state for state, _ in cases], asked, options.for_inner_call()
+            )
+            for (_, result), opinion in zip(cases, second, strict=True):
+                self._merge(result, opinion)
+                result["answers"] = {key: result["answers"][key] for key in questions}
+        return results
+
+    def _merge(self, result: Result, opinion: Result) -> None:
+        name = opinion.get("routing", {}).get("model") or getattr(self.teacher, "name", "fallback")
+        for key, found in opinion["answers"].items():
+            found.setdefault("model", name)
+            result["answers"][key] = found
+        first, usage = result["usage"], opinion["usage"]
+        cut = [key for key in first.get("truncated_questions", []) if key not in opinion["answers"]]
+        usage["input_tokens"] += first["input_tokens"]
+        if cut:
+            usage["truncated"], usage["truncated_questions"] = True, cut + usage["truncated_questions"]
+            usage["state_tokens_dropped"] = max(usage["state_tokens_dropped"], first["state_tokens_dropped"])
+        result["usage"] = usage
+        if "explain" in result:
+            result["explain"] += opinion.get("explain", [])

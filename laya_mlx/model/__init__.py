@@ -1,0 +1,1 @@
+"""The maths of a Laya model, on packed tokens."""

@@ -1,0 +1,70 @@
+"""The keywords of a prediction. They become one record at the edge and travel together."""
+
+import difflib
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
+from typing import Any, Literal, TypedDict, get_args
+
+from .errors import InputError
+
+Overflow = Literal["read", "truncate", "error"]
+
+
+class Keywords(TypedDict, total=False):
+    """The fields of `Options`, as a type checker sees them in `**keywords`."""
+
+    overflow: Overflow
+    max_len: int | None
+    head_max_len: int | None
+    window: int | None
+    stride: int | None
+    group_size: int | None
+    min_confidence: float | None
+    explain: bool
+    sort_by_length: bool
+
+
+@dataclass(frozen=True)
+class Options:
+    overflow: Overflow = "read"  # what to do with an input that one row cannot hold
+    max_len: int | None = None  # tokens in a row
+    head_max_len: int | None = None  # of which, for the question and its options
+    window: int | None = None  # state tokens in a row; a longer state is read in windows
+    stride: int | None = None  # tokens from one window's start to the next
+    group_size: int | None = None  # options in a row; a larger choice is decided in rounds
+    min_confidence: float | None = None
+    explain: bool = False  # add what the model read to the result
+    lang: str | None = None  # guides a Router; one checkpoint has no use for it
+    batch_size: int | None = None  # rows in a forward pass, at most
+    sort_by_length: bool = True  # no effect: rows are always packed by length
+    long: bool = False  # `predict_long`: overlap windows by half, and always count them
+
+    def __post_init__(self) -> None:
+        if self.overflow not in get_args(Overflow):
+            raise InputError(f"overflow must be 'read', 'truncate' or 'error', not {self.overflow!r}")
+        least = {"max_len": 16, "head_max_len": 1, "window": 1, "stride": 1, "group_size": 2, "batch_size": 1}
+        for name, low in least.items():
+            value = getattr(self, name)
+            if value is not None and (type(value) is not int or value < low):
+                raise InputError(f"{name} must be a whole number of at least {low}, not {value!r}")
+        if self.min_confidence is not None:
+            check_probability(self.min_confidence, "min_confidence")
+
+    @classmethod
+    def of(cls, keywords: Mapping[str, Any], **more: Any) -> "Options":
+        for name in keywords.keys() - _NAMES:
+            meant = difflib.get_close_matches(name, _NAMES, 1)
+            raise TypeError(f"unknown keyword {name!r}" + (f"; did you mean {meant[0]!r}?" if meant else ""))
+        return cls(**{**keywords, **more})
+
+    def for_inner_call(self) -> "Options":
+        """These options without what the outermost runner applies, for a runner that it calls on."""
+        return replace(self, min_confidence=None)
+
+
+_NAMES = {field.name for field in fields(Options)}
+
+
+def check_probability(value: Any, name: str) -> None:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value <= 1:
+        raise InputError(f"{name} must be a number from 0 to 1, not {value!r}")

@@ -1,0 +1,50 @@
+"""Turn a caller's values into the text that the model reads, within stated limits."""
+
+import json
+from typing import Any
+
+from .errors import StateTypeError, TooLongError
+
+MAX_CHARACTERS = 1_000_000
+MAX_DEPTH = 100
+
+
+def as_text(value: Any, what: str, *, stringify: bool = False) -> str:
+    """A string as it is, anything else as JSON. `stringify` lets in values that JSON cannot hold."""
+    _check_size(value, what)
+    if not isinstance(value, str):
+        try:
+            value = json.dumps(value, ensure_ascii=False, default=str if stringify else None)
+        except (TypeError, ValueError) as error:
+            raise StateTypeError(f"{what} must be text or JSON: {error}") from None
+        _check_size(value, what)
+    return well_formed(value)
+
+
+def state_text(state: Any) -> str:
+    if state is None:
+        raise StateTypeError("the state is None; give text, a dict or a list")
+    return as_text(state, "the state")
+
+
+def well_formed(text: str) -> str:
+    """Replace half of a surrogate pair, which no tokenizer accepts."""
+    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def _check_size(value: Any, what: str) -> None:
+    """Walk level by level, so that a cycle or a huge value is refused before it is serialised."""
+    level, size = [value], 0
+    for _ in range(MAX_DEPTH + 1):
+        below: list[Any] = []
+        for item in level:
+            if isinstance(item, str | dict | list | tuple):
+                size += len(item)
+                if size > MAX_CHARACTERS:
+                    raise TooLongError(f"{what} is over the limit of {MAX_CHARACTERS:,} characters")
+                if not isinstance(item, str):
+                    below.extend(item.values() if isinstance(item, dict) else item)
+        if not below:
+            return
+        level = below
+    raise TooLongError(f"{what} is nested more than {MAX_DEPTH} levels deep, or contains itself")

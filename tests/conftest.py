@@ -1,0 +1,54 @@
+import json
+import os
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+from hypothesis import settings
+
+import laya_mlx
+from laya_mlx.cli import main
+from tests import tiny
+
+os.environ["MLX_ENABLE_TF32"] = "0"  # some GPUs otherwise round float32 products to ten bits
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def checkpoint(tmp_path_factory):
+    return tiny.build(tmp_path_factory.mktemp("models") / "tiny")
+
+
+@pytest.fixture(scope="session")
+def agent(checkpoint):
+    return laya_mlx.load(checkpoint, dtype="float32")
+
+
+@pytest.fixture
+def questions():
+    return json.loads(json.dumps(tiny.QUESTIONS))
+
+
+@pytest.fixture
+def questions_file(tmp_path, questions):
+    path = tmp_path / "questions.json"
+    path.write_text(json.dumps(questions))
+    return path
+
+
+@pytest.fixture
+def cli():
+    """Run `laya-mlx` in this process."""
+    return lambda *args, input=None: CliRunner().invoke(
+        main, list(map(str, args)), input, catch_exceptions=False
+    )
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """Reference data that sits beside some checkouts."""
+    folder = Path(__file__).parents[2] / "shared"
+    if not folder.is_dir():
+        pytest.skip("the reference data is not beside this checkout")
+    return folder
