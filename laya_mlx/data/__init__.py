@@ -1,0 +1,1 @@
+"""Read users' tables, and label them in bulk."""
