@@ -10,6 +10,7 @@ from .calibration import Temperatures
 from .checkpoint import DEFAULT_MODEL, Checkpoint, locate
 from .errors import InputError
 from .fallback import Fallback, Learned
+from .hooks import Callbacks, PredictContext, gather
 from .options import Keywords, Options
 from .overflow import Source
 from .prompt import Prompt, Row
@@ -46,10 +47,14 @@ class Agent(Runner):
         calibration: str | Path | None = None,
         fallback: "Runner | str | Path | None" = None,
         fallback_below: float = 0.9,
+        hooks: Any = None,
+        on_predict_start: Callbacks = None,
+        on_predict_end: Callbacks = None,
         compile: bool = False,
         cache_prompts: bool = True,
         pad_to_multiple: int | None = None,
     ) -> None:
+        self.hooks = gather(hooks, on_predict_start, on_predict_end)
         self.name = f"{model_id_or_path}/{subfolder}" if subfolder else str(model_id_or_path)
         self.device, self.dtype = engine.choose(device, dtype, exact_dtype)
         self.batch_size = Options(batch_size=batch_size).batch_size
@@ -87,6 +92,14 @@ class Agent(Runner):
     def forward(self, rows: Sequence[Row]) -> list[Output]:
         """The raw logits of rows built by hand, before any temperature."""
         return run(_wait(engine.submit(self.program, rows, self.batch_size)))
+
+    def _introduce(self, ctx: PredictContext, options: Options) -> Options:
+        if (options.model or options.task) and not self._fallback:
+            raise InputError(
+                f"model= and task= choose among a Router's checkpoints; this is only {self.name}"
+            )
+        ctx.agent, ctx.model = self, self.name
+        return options
 
     def _answer(self, states: Sequence[State], questions: Questions, options: Options) -> Steps[list[Result]]:
         if self._fallback:

@@ -1,13 +1,15 @@
 """The keywords of a prediction. They become one record at the edge and travel together."""
 
 import difflib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any, Literal, TypedDict, get_args
 
 from .errors import InputError
+from .hooks import Callbacks
 
 Overflow = Literal["read", "truncate", "error"]
+LangGuess = str | Callable[[Any], str | None] | None
 
 
 class Keywords(TypedDict, total=False):
@@ -22,6 +24,15 @@ class Keywords(TypedDict, total=False):
     min_confidence: float | None
     explain: bool
     sort_by_length: bool
+    hooks: Any
+    on_predict_start: Callbacks
+    on_predict_end: Callbacks
+
+
+class RouterKeywords(Keywords, total=False):
+    model: str | None
+    task: str | None
+    lang_guess: LangGuess
 
 
 @dataclass(frozen=True)
@@ -38,6 +49,13 @@ class Options:
     batch_size: int | None = None  # rows in a forward pass, at most
     sort_by_length: bool = True  # no effect: rows are always packed by length
     long: bool = False  # `predict_long`: overlap windows by half, and always count them
+    hooks: Any = None  # for this call only, after those installed
+    on_predict_start: Callbacks = None
+    on_predict_end: Callbacks = None
+    model: str | None = None  # a Router's checkpoint, by name
+    task: str | None = None  # the same, when `model` is not given
+    lang_guess: LangGuess = None  # a language code, or a function from the state to one
+    routes: Sequence[Mapping[str, Any]] | None = None  # a Router's own note of its decision for each state
 
     def __post_init__(self) -> None:
         if self.overflow not in get_args(Overflow):
@@ -59,10 +77,12 @@ class Options:
 
     def for_inner_call(self) -> "Options":
         """These options without what the outermost runner applies, for a runner that it calls on."""
-        return replace(self, min_confidence=None)
+        return replace(
+            self, min_confidence=None, hooks=None, on_predict_start=None, on_predict_end=None, routes=None
+        )
 
 
-_NAMES = {field.name for field in fields(Options)}
+_NAMES = {field.name for field in fields(Options)} - {"routes"}
 
 
 def check_probability(value: Any, name: str) -> None:

@@ -2,31 +2,73 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Self, Unpack
+from dataclasses import replace
+from typing import Any, Self, Unpack
 
 from .answers import mark_abstentions
 from .errors import InputError
-from .options import Keywords, Options
+from .hooks import PredictContext, fire, gather
+from .options import Options, RouterKeywords
 from .questions import Questions, State
 from .results import Result
 from .steps import Steps, arun, run
 
 
 class Runner(ABC):
+    hooks: tuple[Any, ...] = ()  # replaced, never changed, so that a call in flight keeps its own
+
     @abstractmethod
     def _answer(self, states: Sequence[State], questions: Questions, options: Options) -> Steps[list[Result]]:
         """One result for each state, in order."""
 
+    def _introduce(self, ctx: PredictContext, options: Options) -> Options:
+        """Tell the hooks who is going to answer."""
+        return options
+
+    def _hooks(self, options: Options) -> tuple[Any, ...]:
+        return self.hooks + gather(options.hooks, options.on_predict_start, options.on_predict_end)
+
     def steps(self, states: Sequence[State], questions: Questions, options: Options) -> Steps[list[Result]]:
         """Every prediction passes through here. Drive it with `steps.run` or `steps.arun`."""
-        results = yield from self._answer(states, questions, options)
-        if options.min_confidence is not None:
-            for result in results:
-                mark_abstentions(result["answers"].values(), options.min_confidence)
-        return results
+        hooks = self._hooks(options)
+        ctx = PredictContext(
+            list(states), questions, max_len=options.max_len, head_max_len=options.head_max_len
+        )
+        try:
+            options = self._introduce(ctx, options)
+            fire(hooks, "on_predict_start", ctx)
+            if ctx.results is None:
+                options = replace(options, max_len=ctx.max_len, head_max_len=ctx.head_max_len)
+                ctx.results = yield from self._answer(
+                    _one_each(ctx.states, states, "states"), ctx.questions, options
+                )
+            ctx.usage = {"input_tokens": 0, "output_tokens": 0}
+            for result in _one_each(ctx.results, states, "results"):
+                if options.min_confidence is not None:
+                    mark_abstentions(result["answers"].values(), options.min_confidence)
+                for name in ctx.usage:
+                    ctx.usage[name] += result.get("usage", {}).get(name, 0)
+            ctx.stop_clock()
+            fire(hooks, "on_predict_end", ctx)
+            return _one_each(ctx.results, states, "results")
+        except Exception as error:
+            ctx.error = error
+            ctx.stop_clock()
+            fire(hooks, "on_error", ctx)
+            raise
+
+    def add_hook(self, hook: Any) -> Self:
+        """Install one hook or a list of them, for every later call."""
+        self.hooks += gather(hook)
+        return self
+
+    def remove_hook(self, hook: Any) -> bool:
+        """Say whether `hook` was installed."""
+        before, self.hooks = self.hooks, tuple(one for one in self.hooks if one is not hook)
+        return len(self.hooks) < len(before)
 
     def predict(
-        self, state: State, questions: Questions, lang: str | None = None, **keywords: Unpack[Keywords]
+        self, state: State, questions: Questions, lang: str | None = None, **keywords: Unpack[RouterKeywords]
     ) -> Result:
         """Answer every question about one state."""
         return run(self.steps([state], questions, Options.of(keywords, lang=lang)))[0]
@@ -34,7 +76,7 @@ class Runner(ABC):
     system_one = predict
 
     async def apredict(
-        self, state: State, questions: Questions, lang: str | None = None, **keywords: Unpack[Keywords]
+        self, state: State, questions: Questions, lang: str | None = None, **keywords: Unpack[RouterKeywords]
     ) -> Result:
         """`predict` for asyncio. Calls that wait together share a batch."""
         return (await arun(self.steps([state], questions, Options.of(keywords, lang=lang))))[0]
@@ -47,7 +89,7 @@ class Runner(ABC):
         aggregate: str = "auto",
         batch_size: int | None = None,
         lang: str | None = None,
-        **keywords: Unpack[Keywords],
+        **keywords: Unpack[RouterKeywords],
     ) -> Result:
         """`predict` with the reference's narrower windows, which overlap by half."""
         if aggregate != "auto":
@@ -60,3 +102,9 @@ class Runner(ABC):
 
     def __exit__(self, *_: object) -> None:  # noqa: B027
         """Weights are freed with the last reference to them."""
+
+
+def _one_each(found: Any, states: Sequence[State], name: str) -> list[Any]:
+    if not isinstance(found, list | tuple) or len(found) != len(states):
+        raise InputError(f"a hook must leave ctx.{name} a list of {len(states)}, one for each state")
+    return list(found)
