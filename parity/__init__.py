@@ -1,0 +1,1 @@
+"""Check this runtime against the PyTorch reference: `python -m parity`."""

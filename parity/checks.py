@@ -1,0 +1,138 @@
+"""Three comparisons that together cover a prediction: text to rows, rows to logits, logits to answers."""
+
+import json
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from laya_mlx import QTYPES, Agent
+from laya_mlx.calibration import Temperatures, softmax
+from laya_mlx.options import Options
+from laya_mlx.overflow import Limits, Source
+from laya_mlx.prompt import Prompt, Row
+from laya_mlx.questions import parse_questions
+from laya_mlx.reading import Output, Reading
+from laya_mlx.text import state_text
+from laya_mlx.tokenizer import Tokenizer
+
+from .cases import Case
+from .reference import Record
+
+_LAST_DIGIT = 1.01e-4  # answers are rounded to four places, and a value on the edge may round either way
+
+
+class Errors(NamedTuple):
+    probability: float
+    logit: float
+    action: float  # relative, since action logits reach the thousands
+
+
+TOLERANCES = {"float32": Errors(1e-4, 1e-3, 1e-3), "float16": Errors(0.02, 0.2, 0.05)}
+UNBOUNDED = Errors(math.inf, math.inf, math.inf)
+
+
+@dataclass
+class Check:
+    name: str
+    rows: int = 0
+    same: int = 0  # rows that are identical, or that lead to the same answer
+    errors: dict[str, float] = field(default_factory=dict)  # the largest of each of `Errors`
+    failures: list[str] = field(default_factory=list)
+    expect: str = "pass"  # or "fail" for a planted mistake, or "drift" where nothing is required
+
+    @property
+    def ok(self) -> bool:
+        return self.rows > 0 and bool(self.failures) == (self.expect == "fail")
+
+    def note(self, case: str, rows: int, difference: str | None) -> None:
+        self.rows += rows
+        if difference:
+            self.failures.append(f"{case}: {difference}")
+        else:
+            self.same += rows
+
+
+class Sample(NamedTuple):
+    """One of the reference's rows, with its output."""
+
+    case: str
+    row: Row
+    output: Output
+
+
+def samples(case: Case, record: Record) -> list[Sample]:
+    found = []
+    for item, *raw in zip(record["items"], record["logits"], record["action_logits"], strict=True):
+        logits, actions = (np.array(values, np.float32) for values in raw)
+        row = Row(tuple(item["ids"]), tuple(item["markers"]), item["qtype"])
+        found.append(Sample(case.name, row, Output(logits, actions, float(softmax(actions)[0]))))
+    return found
+
+
+def difference(ours: Any, theirs: Any, within: float = _LAST_DIGIT, path: str = "") -> str | None:
+    """Where two JSON values first differ, the order of keys included."""
+    if isinstance(ours, dict) and isinstance(theirs, dict) and list(ours) == list(theirs):
+        parts = [(ours[key], theirs[key], within, f"{path}.{key}") for key in ours]
+    elif isinstance(ours, list) and isinstance(theirs, list) and len(ours) == len(theirs):
+        parts = [(a, b, within, f"{path}[{i}]") for i, (a, b) in enumerate(zip(ours, theirs, strict=True))]
+    elif ours == theirs or (type(ours) is type(theirs) is float and abs(ours - theirs) <= within):
+        return None
+    else:
+        return f"{path.lstrip('.')} is {ours!r:.80}, not {theirs!r:.80}"
+    return next(filter(None, (difference(*part) for part in parts)), None)
+
+
+def check_text(
+    cases: Sequence[Case],
+    records: Sequence[Record],
+    tok: Tokenizer,
+    limits: Limits,
+    temperatures: Temperatures,
+) -> tuple[Check, Check]:
+    """Everything but the network: our rows against theirs, and our answers from their logits."""
+    rows, answers = Check("token ids and markers"), Check("answers from logits")
+    for case, record in zip(cases, records, strict=True):
+        source = Source(case.state, tuple(tok.encode(state_text(case.state))), tok, 0)
+        prompts = [Prompt.of(question, tok) for question in parse_questions(case.questions)]
+        reading = Reading(source, prompts, limits, Options.of(case.limits, overflow="truncate"))
+        theirs = samples(case, record)
+        items = _as_json([row._asdict() for row in reading.rows()])
+        rows.note(case.name, len(theirs), difference(items, record["items"], path="rows"))
+
+        reading.take((sample.output for sample in theirs), temperatures)
+        result = _as_json(reading.result())
+        result["usage"].pop("cut_questions", None)  # the reference cuts a question without saying so
+        kept = [key for key in ("answers", "usage") if key in record]
+        answers.note(case.name, len(theirs), difference(*({k: r[k] for k in kept} for r in (result, record))))
+    return rows, answers
+
+
+def check_network(
+    name: str, agent: Agent, chosen: Sequence[Sample], most: Errors, expect: str = "pass"
+) -> Check:
+    """Run the reference's rows, all in one call, so that packing is checked with the arithmetic."""
+    check, worst = Check(name, len(chosen), expect=expect), np.zeros(3)
+    for (case, row, theirs), ours in zip(chosen, agent.forward([one.row for one in chosen]), strict=True):
+        temperature = agent.temperatures(list(QTYPES)[row.qtype], len(row.markers))
+        p, q = (softmax(output.logits.astype(float) / temperature) for output in (ours, theirs))
+        errors = Errors(
+            np.abs(p - q).max(),
+            np.abs(ours.logits - theirs.logits).max(),
+            np.abs(ours.action_logits - theirs.action_logits).max() / max(1, *np.abs(theirs.action_logits)),
+        )
+        worst = np.maximum(worst, errors)
+        check.same += int(p.argmax() == q.argmax())
+        if q.max() - q[p.argmax()] > most.probability:  # closer than that is a tie
+            check.failures.append(f"{case}: option {p.argmax()} is chosen, not {q.argmax()}")
+        for kind, error, limit in zip(Errors._fields, errors, most, strict=True):
+            if not error <= limit:
+                check.failures.append(f"{case}: {kind} is off by {error:.1e}, over {limit:g}")
+    check.errors = dict(zip(Errors._fields, worst.tolist(), strict=True))
+    return check
+
+
+def _as_json(value: Any) -> Any:
+    return json.loads(json.dumps(value))

@@ -1,0 +1,56 @@
+"""One checkpoint against the PyTorch reference, in each precision."""
+
+import subprocess
+import sys
+import tempfile
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+
+from laya_mlx import load
+
+from .cases import CASES, Case
+from .checks import TOLERANCES, UNBOUNDED, Check, Sample, check_network, check_text, samples
+from .reference import records
+from .variants import MISTAKES, as_on_a_gpu, running
+
+PARTS = ("float32", "gpu-graph", "planted", "float16", "8-bit")
+# MLX's slower CPU paths take a few cases: all three types, uneven lengths, and one row past the window.
+_FOR_FLOAT16 = ("one word", "empty", "french", "row of 66")
+_FOR_GPU_GRAPH = (*_FOR_FLOAT16, "three types together", "one option", "twelve options", "row of 200")
+_FOR_MISTAKES = ("row of 129",)
+
+
+def check_checkpoint(folder: Path, parts: Collection[str], cases: Sequence[Case] = CASES) -> Iterator[Check]:
+    theirs = records(folder, cases)
+    every = [sample for case, record in zip(cases, theirs, strict=True) for sample in samples(case, record)]
+
+    def only(names: Collection[str]) -> list[Sample]:
+        return [sample for sample in every if sample.case in names]
+
+    agent, exact = load(folder, dtype="float32"), TOLERANCES["float32"]
+    on_cpu = agent.device == "cpu"
+    yield from check_text(cases, theirs, agent.tok, agent.checkpoint.limits, agent.temperatures)
+    if "float32" in parts:
+        yield check_network("float32", agent, every, exact)
+    if "gpu-graph" in parts and on_cpu:
+        with as_on_a_gpu(agent):
+            yield check_network("float32, GPU graph", agent, only(_FOR_GPU_GRAPH), exact)
+    if "planted" in parts:
+        for name, plant in MISTAKES.items():
+            with running(agent, plant(agent.program.model)):
+                yield check_network(f"planted: {name}", agent, only(_FOR_MISTAKES), exact, "fail")
+    if "float16" in parts:
+        agent = load(folder, dtype="float16", exact_dtype=True)
+        with as_on_a_gpu(agent):
+            yield check_network(
+                "float16", agent, only(_FOR_FLOAT16) if on_cpu else every, TOLERANCES["float16"]
+            )
+    if "8-bit" in parts:
+        with tempfile.TemporaryDirectory() as scratch:
+            convert = ["convert", "--model", str(folder), "--quantize", "8", "--output", f"{scratch}/8-bit"]
+            subprocess.run(
+                [sys.executable, "-m", "laya_mlx", *convert], check=True, stdout=subprocess.DEVNULL
+            )
+            agent = load(f"{scratch}/8-bit", dtype="float32")
+            short = [sample for sample in every if len(sample.row.ids) <= 200 or not on_cpu]
+            yield check_network("8-bit weights", agent, short, UNBOUNDED, "drift")
