@@ -36,7 +36,7 @@ class Learned:
             known = ", ".join(str(question.id) for question in self.questions or ())
             raise InputError(
                 f"{self.name} did not learn question {', '.join(unknown)}. It answers only its own "
-                f"({known}), worded as in `agent.questions`; for others, use a general checkpoint or fallback="
+                f"({known}), worded as in `agent.questions`; for others, give it a fallback"
             )
 
 

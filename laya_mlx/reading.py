@@ -55,7 +55,7 @@ class Reading:
             planned += len(found.windows) * (prompt.size + groups * (end - start + len(found.pinned)))
             if planned > MAX_TOKENS:
                 raise TooLongError(
-                    f"this state and its questions need over {MAX_TOKENS:,} tokens; ask fewer questions at once"
+                    f"this state and its questions need over {MAX_TOKENS:,} tokens; ask fewer at once"
                 )
             self.looks.append([self._look(found, window) for window in range(len(found.windows))])
 

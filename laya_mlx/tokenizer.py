@@ -14,7 +14,7 @@ class Tokenizer:
         backend.no_padding()
         backend.no_truncation()
         names = [config[key]["content"] if isinstance(config[key], dict) else config[key] for key in SPECIAL]
-        ids = [backend.token_to_id(name) for name in names]
+        ids: list[Any] = [backend.token_to_id(name) for name in names]
         if None in ids:
             raise ValueError(f"it has no token {names[ids.index(None)]!r}")
         backend.encode_special_tokens = True

@@ -9,8 +9,10 @@ from laya_mlx.checkpoint.write import write_checkpoint
 from laya_mlx.model.config import Config
 
 SPECIAL = {"pad_token": "[PAD]", "cls_token": "[CLS]", "sep_token": "[SEP]", "mask_token": "[MASK]"}
-PROSE = """choice score noul question: level false: no, the statement does not hold true: yes, the statement holds
-Which team should own this ticket? How urgent is it? Does the customer ask for a refund? billing technical other
+PROSE = """choice score noul question: level \
+false: no, the statement does not hold true: yes, the statement holds
+Which team should own this ticket? How urgent is it? Does the customer ask for a refund? \
+billing technical other
 My card was charged twice for one order and I want my money back. The app shows an error when I log in today.
 Please help, the parcel has not arrived yet. Thank you for the quick reply about my account and payment."""
 QUESTIONS = {

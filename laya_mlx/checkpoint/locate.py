@@ -61,8 +61,8 @@ def _fetch(repo: str, paths: list[str], revision: str | None, token: str | None,
         except Exception as error:  # the hub client lets its HTTP library's errors through
             reason = "it is not in the cache" if offline else str(error).strip().partition("\n")[0][:160]
             raise CheckpointError(
-                f"could not fetch {path} from {repo} ({reason}). Check the name, your connection and HF_TOKEN, "
-                "or give a local folder. The bundled model 'starter' needs no download"
+                f"could not fetch {path} from {repo} ({reason}). Check the name, your connection and "
+                "HF_TOKEN, or give a local folder. The bundled model 'starter' needs no download"
             ) from error
         folder = Path(file.removesuffix(path))
         revision = folder.name  # the commit of the first file, so that a moving branch cannot mix two

@@ -1,6 +1,6 @@
 """Float32 operations for MLX's Linux CPU build, where `exp`, `erf` and reductions run one value at a time.
 
-Plain arithmetic there is vectorised and works in place, so these are short chains of it. They need no compiler.
+Plain arithmetic there is vectorised and works in place, so these are chains of it. They need no compiler.
 """
 
 from functools import lru_cache
@@ -10,9 +10,9 @@ import numpy as np
 
 from ..model.ops import GROUP, Matrix, Ops, Quantized, band, rows
 
-# exp(-z) for z >= 0 is 1 / u**8, after u = DECAY_RATE * z + _DECAY_START is squared and shifted by each of
+# exp(-z) for z >= 0 is 1 / u**8, after u = DECAY_RATE * z + DECAY_START is squared and shifted by each of
 # _DECAY_SHIFTS. A least-squares fit; in float32 it is within 3e-6.
-DECAY_RATE, _DECAY_START = 0.02688228999901183, 0.5922595866625149
+DECAY_RATE, DECAY_START = 0.02688228999901183, 0.5922595866625149
 _DECAY_SHIFTS = (0.4149571791762601, 0.6952923412418742, -0.6425820830879106)
 # Twice the normal tail is 1 / (1 + polynomial)**16: Abramowitz and Stegun 26.2.19, highest power first.
 _TAIL = (5.383e-6, 4.88906e-5, 3.80036e-5, 3.2776263e-3, 2.11410061e-2, 4.9867347e-2)
@@ -22,7 +22,11 @@ _SMALL = 4096  # below this many values, one slow operation beats a chain of fas
 
 def decay(scores: mx.array) -> mx.array:
     """The unnormalised softmax, over axis -2, of scores that were multiplied by DECAY_RATE."""
-    u = (scores.max(axis=-2, keepdims=True) + _DECAY_START) - scores
+    return falloff((scores.max(axis=-2, keepdims=True) + DECAY_START) - scores)
+
+
+def falloff(u: mx.array) -> mx.array:
+    """exp(-z), given u = DECAY_RATE * z + DECAY_START."""
     for shift in _DECAY_SHIFTS:
         u = mx.square(u) + shift
     return mx.reciprocal(mx.square(mx.square(mx.square(u))))
@@ -50,7 +54,7 @@ class CpuOps(Ops):
             weight = (
                 values.astype(mx.float32) * weight.scales[..., None] + weight.biases[..., None]
             ).flatten(1)
-        y = x @ weight.T
+        y = x @ weight.T  # type: ignore[union-attr]
         return y if add is None else y + add
 
     def norm(self, x: mx.array, weight: mx.array, bias: mx.array | None, eps: float) -> mx.array:

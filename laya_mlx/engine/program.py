@@ -94,7 +94,7 @@ class Program:
         return self.model(self.embeddings(batch.ids, self.dtype), batch)
 
     def __call__(self, rows: Sequence[Row]) -> list[Output]:
-        """On a CPU, each core takes its own rows; when they do not share out evenly, all take each product."""
+        """On a CPU each core takes its own rows, or all take each product if rows share out unevenly."""
         lengths = [len(row.ids) for row in rows]
         hands = deal(lengths, self.policy.lanes)
         loads = [sum(lengths[index] for index in hand) for hand in hands]

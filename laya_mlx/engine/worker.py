@@ -123,7 +123,7 @@ class _Worker:
         program = live[0].program
         turn = deque(job for job in live if job.program is program)
         budget, pending = program.policy.tokens * program.policy.lanes, sum(job.tokens for job in turn)
-        budget = pending / max(1, round(pending / budget))  # equal batches, rather than a small last one
+        budget = pending // max(1, round(pending / budget))  # equal batches, rather than a small last one
         most = min((job.most for job in turn if job.most), default=pending)
         taken: list[tuple[_Job, Row]] = []
         while turn and len(taken) < most and (budget > 0 or len(taken) % program.policy.lanes):

@@ -24,7 +24,7 @@ class Layout:
         for lengths in groups:
             counts = np.array(lengths)[:, None]
             places = np.arange(counts.max())
-            seen = places < counts
+            seen: np.ndarray = places < counts
             if seen.all():
                 self.takes.append(slice(start, start + seen.size))
                 self.visible.append(None)
@@ -72,7 +72,7 @@ class Batch:
         picks += np.repeat(lengths.cumsum() - lengths, options + 1)
         firsts = (options + 1).cumsum() - options - 1
         places = np.arange(max(2, options.max()))
-        used = places < options[:, None]
+        used: np.ndarray = places < options[:, None]
         return cls(
             ids=np.fromiter(chain.from_iterable(row.ids for row in rows), np.int32, lengths.sum()),
             qtypes=mx.array(np.repeat(np.array([row.qtype for row in rows], np.uint32), lengths)),
