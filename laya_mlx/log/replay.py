@@ -1,0 +1,91 @@
+"""Ask logged traffic again, with other questions, another threshold or another model."""
+
+import json
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from itertools import groupby, islice
+from typing import Any
+
+from ..answers import mark_abstentions
+from ..errors import InputError
+from ..options import Options, check_probability
+from ..questions import Questions
+from ..results import Answer
+from ..runner import Runner
+from ..steps import run
+from .store import Decision
+
+ABSTAINED, NOT_ASKED = "(abstained)", "(not asked)"
+_AT_ONCE = 256
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What one question came to when it was logged, and what it comes to now."""
+
+    decision: Decision
+    question: str
+    before: str
+    after: str
+
+
+def verdict(answer: Answer) -> Any:
+    """What a program acts on: a choice's label, a noul's truth, or a score's likeliest level."""
+    if answer["type"] == "noul":
+        return answer["noul"] >= 0.5
+    if answer["type"] == "choice":
+        return answer["choice"]
+    return int(max(answer["probabilities"], key=answer["probabilities"].__getitem__))
+
+
+def outcome(answer: Answer | None) -> str:
+    """A verdict as text, in which the label 1 and its stored form "1" are the same."""
+    if answer is None:
+        return NOT_ASKED
+    if answer.get("low_confidence"):
+        return ABSTAINED
+    return found if isinstance(found := verdict(answer), str) else json.dumps(found)
+
+
+def replay(
+    decisions: Iterable[Decision],
+    runner_for: Callable[[str], Runner] | None = None,
+    questions: Questions | None = None,
+    min_confidence: float | None = None,
+) -> Iterator[Outcome]:
+    """`runner_for` maps a logged model's name to the runner to ask; without it, only the threshold changes.
+
+    Whatever is not given stays as it was logged. Asking again passes over decisions that have no state.
+    """
+    if min_confidence is not None:
+        check_probability(min_confidence, "min_confidence")
+    if questions is not None and runner_for is None:
+        raise InputError("new questions need a model to answer them")
+    answered = (
+        _ask_again(decisions, runner_for, questions)
+        if runner_for
+        else ((one, {key: found.copy() for key, found in one.answers.items()}) for one in decisions)
+    )
+    for decision, answers in answered:
+        logged = next(iter(decision.answers.values()), Answer(type="")).get("abstention_threshold")
+        if (threshold := logged if min_confidence is None else min_confidence) is not None:
+            mark_abstentions(answers.values(), threshold)
+        for key, found in answers.items():
+            yield Outcome(decision, str(key), outcome(decision.answers.get(str(key))), outcome(found))
+
+
+def _ask_again(
+    decisions: Iterable[Decision], runner_for: Callable[[str], Runner], questions: Questions | None
+) -> Iterator[tuple[Decision, dict[Any, Answer]]]:
+    def call(one: Decision) -> tuple[str, str, dict[str, Any]]:
+        # As text, because dicts that differ in the order of their options are equal.
+        return one.model, "" if questions else json.dumps(one.questions), one.options
+
+    for _, alike in groupby((one for one in decisions if one.state is not None), call):
+        while share := list(islice(alike, _AT_ONCE)):
+            first, states = share[0], [one.state for one in share]
+            steps = runner_for(first.model).steps(
+                states, questions or first.questions, Options(**first.options)
+            )
+            for one, result in zip(share, run(steps), strict=True):
+                yield one, result["answers"]

@@ -1,0 +1,177 @@
+"""Decisions in one SQLite file: written as they are made, and read back in order."""
+
+import json
+import sqlite3
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, Self
+
+from ..checkpoint.locate import DEFAULT_MODEL
+from ..errors import InputError, LayaError
+from ..hooks import BaseHook, PredictContext
+from ..questions import State
+from ..results import Answer, Result, Usage
+
+VERSION = 1
+_APPLICATION_ID = int.from_bytes(b"Laya")
+_SCHEMA = (
+    "CREATE TABLE questions (id INTEGER PRIMARY KEY, json TEXT NOT NULL UNIQUE)",
+    """CREATE TABLE decisions (
+        id INTEGER PRIMARY KEY,
+        time TEXT NOT NULL,
+        request_id TEXT NOT NULL,
+        model TEXT NOT NULL,
+        latency_ms REAL NOT NULL,
+        questions INTEGER NOT NULL REFERENCES questions,
+        options TEXT NOT NULL,
+        answers TEXT NOT NULL,
+        usage TEXT NOT NULL,
+        state TEXT
+    )""",
+    f"PRAGMA application_id = {_APPLICATION_ID}",
+    f"PRAGMA user_version = {VERSION}",
+)
+_SELECT = """SELECT * FROM (
+    SELECT d.id, time, request_id, model, latency_ms, q.json, options, answers, usage, coalesce(state, 'null')
+    FROM decisions d JOIN questions q ON q.id = d.questions
+    WHERE time >= :since {tail}
+)"""
+
+
+class LogError(LayaError):
+    """The log's file cannot be read or written."""
+
+
+@dataclass(frozen=True)
+class Decision:
+    """One state's answers."""
+
+    id: int
+    time: str  # ISO 8601, in UTC
+    request_id: str  # shared by the states of one call
+    model: str
+    latency_ms: float  # of the whole call
+    questions: dict[str, Any]
+    options: dict[str, Any]
+    answers: dict[str, Answer]
+    usage: Usage
+    state: State  # None unless the log was asked to keep states
+
+
+class DecisionLog(BaseHook):
+    """A hook that commits each decision to `path` before the caller sees it.
+
+    The file is readable by its owner only. States are left out unless `states` is true.
+    """
+
+    def __init__(self, path: str | Path, *, states: bool = False) -> None:
+        self.path, self.states = Path(path).expanduser(), states
+        self._lock = threading.Lock()
+        with _explained(self.path):
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            if not self.path.exists():
+                self.path.touch(0o600)
+            self._db = sqlite3.connect(self.path, timeout=30, check_same_thread=False)
+            with self._db:
+                self._db.execute("BEGIN IMMEDIATE")
+                if not self._db.execute("SELECT 1 FROM sqlite_master").fetchone():
+                    for statement in _SCHEMA:
+                        self._db.execute(statement)
+                _check(self._db, self.path)
+            for file in (Path(f"{self.path}{suffix}") for suffix in ("", "-wal", "-shm")):
+                if file.exists():
+                    file.chmod(0o600)
+            # A commit then survives the death of the process, without waiting for the disk.
+            self._db.execute("PRAGMA journal_mode = WAL")
+            self._db.execute("PRAGMA synchronous = NORMAL")
+
+    def on_predict_end(self, ctx: PredictContext) -> None:
+        """Of a result, only the answers and the usage are kept: `explain` and `routing` can quote a state."""
+        now, asked = _stamp(datetime.now(UTC)), _json(ctx.questions)
+        rows = [
+            (
+                now,
+                ctx.run_id,
+                _model(ctx, result),
+                round(ctx.elapsed_ms or 0, 3),
+                asked,
+                _json(_reading(ctx, result)),
+                _json(result["answers"]),
+                _json(result.get("usage", {})),
+                _json(state) if self.states else None,
+            )
+            for state, result in zip(ctx.states, ctx.results or (), strict=True)
+        ]
+        with self._lock, _explained(self.path), self._db:
+            self._db.execute("INSERT OR IGNORE INTO questions (json) VALUES (?)", [asked])
+            self._db.executemany(
+                "INSERT INTO decisions VALUES "
+                "(NULL, ?, ?, ?, ?, (SELECT id FROM questions WHERE json = ?), ?, ?, ?, ?)",
+                rows,
+            )
+
+    def close(self) -> None:
+        with self._lock:
+            self._db.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def read_log(path: str | Path, since: datetime | None = None, last: int | None = None) -> Iterator[Decision]:
+    """The decisions in a log, oldest first, while others may be writing it. A naive `since` is local time."""
+    path = Path(path).expanduser()
+    if not path.is_file():
+        raise InputError(f"there is no decision log at {path}")
+    with _explained(path), closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True)) as db:
+        _check(db, path)
+        query = _SELECT.format(tail="" if last is None else "ORDER BY d.id DESC LIMIT :last") + " ORDER BY id"
+        for row in db.execute(query, {"since": _stamp(since) if since else "", "last": last}):
+            yield Decision(*row[:5], *map(json.loads, row[5:]))
+
+
+def _model(ctx: PredictContext, result: Result) -> str:
+    """A name that `load` takes: a Router's own names mean something only for the published checkpoints."""
+    if route := result.get("routing"):
+        return route["model"] if route["repo"].startswith(DEFAULT_MODEL) else route["repo"]
+    return ctx.model or ""
+
+
+def _reading(ctx: PredictContext, result: Result) -> dict[str, Any]:
+    """The keywords that a replay needs in order to read as much of the state as this call did."""
+    usage = result.get("usage", {})
+    cut = "truncate" if usage.get("truncated") or usage.get("cut_questions") else None
+    given = {"max_len": ctx.max_len, "head_max_len": ctx.head_max_len, "overflow": cut}
+    return {name: value for name, value in given.items() if value}
+
+
+def _check(db: sqlite3.Connection, path: Path) -> None:
+    if db.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
+        raise LogError(f"{path} is not a decision log")
+    if (version := db.execute("PRAGMA user_version").fetchone()[0]) > VERSION:
+        raise LogError(
+            f"{path} is a version {version} log, and this release reads {VERSION}; upgrade laya-mlx"
+        )
+
+
+@contextmanager
+def _explained(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (sqlite3.Error, OSError) as error:
+        raise LogError(f"cannot use the decision log {path}: {error}") from error
+
+
+def _stamp(time: datetime) -> str:
+    return time.astimezone(UTC).isoformat(timespec="milliseconds")
+
+
+def _json(value: Any) -> str:
+    return json.dumps(value, default=lambda other: dict(other) if isinstance(other, Mapping) else str(other))
