@@ -35,6 +35,11 @@ class RouterKeywords(Keywords, total=False):
     lang_guess: LangGuess
 
 
+class AllKeywords(RouterKeywords, total=False):
+    lang: str | None
+    batch_size: int | None
+
+
 @dataclass(frozen=True)
 class Options:
     overflow: Overflow = "read"  # what to do with an input that one row cannot hold
@@ -55,6 +60,7 @@ class Options:
     model: str | None = None  # a Router's checkpoint, by name
     task: str | None = None  # the same, when `model` is not given
     lang_guess: LangGuess = None  # a language code, or a function from the state to one
+    together: bool = False  # `rank`: a Router uses one checkpoint for all, so that their scores compare
     routes: Sequence[Mapping[str, Any]] | None = None  # a Router's own note of its decision for each state
 
     def __post_init__(self) -> None:
@@ -62,9 +68,8 @@ class Options:
             raise InputError(f"overflow must be 'read', 'truncate' or 'error', not {self.overflow!r}")
         least = {"max_len": 16, "head_max_len": 1, "window": 1, "stride": 1, "group_size": 2, "batch_size": 1}
         for name, low in least.items():
-            value = getattr(self, name)
-            if value is not None and (type(value) is not int or value < low):
-                raise InputError(f"{name} must be a whole number of at least {low}, not {value!r}")
+            if (value := getattr(self, name)) is not None:
+                check_count(value, name, low)
         if self.min_confidence is not None:
             check_probability(self.min_confidence, "min_confidence")
 
@@ -83,6 +88,11 @@ class Options:
 
 
 _NAMES = {field.name for field in fields(Options)} - {"routes"}
+
+
+def check_count(value: Any, name: str, least: int = 1) -> None:
+    if type(value) is not int or value < least:
+        raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}")
 
 
 def check_probability(value: Any, name: str) -> None:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Self, Unpack
 from .checkpoint.locate import ALIASES, DEFAULT_MODEL, SUBFOLDERS
 from .errors import InputError
 from .hooks import Callbacks, PredictContext, fire, gather
-from .options import Keywords, LangGuess, Options, RouterKeywords
+from .options import Keywords, LangGuess, Options, RouterKeywords, check_count
 from .questions import Questions, State, parse_questions
 from .residents import Residents
 from .results import Result
@@ -57,24 +57,18 @@ class Router(Runner):
         on_predict_start: Callbacks = None,
         on_predict_end: Callbacks = None,
     ) -> None:
-        if type(max_loaded) is not int or max_loaded < 1:
-            raise InputError(f"max_loaded must be a whole number of at least 1, not {max_loaded!r}")
+        check_count(max_loaded, "max_loaded")
         if not isinstance(models, Mapping | None):
             raise InputError("models must map names to checkpoints, as in {'english': 'my/folder'}")
         self.hooks = gather(hooks, on_predict_start, on_predict_end)
-        self.max_loaded, self.lang_guess, self.auto_task_detection = (
-            max_loaded,
-            lang_guess,
-            auto_task_detection,
-        )
+        self.max_loaded, self.lang_guess = max_loaded, lang_guess
+        self.auto_task_detection = auto_task_detection
         given = {"device": device, "token": token, "revision": revision, "dtype": dtype}
         self.agent_kwargs: dict[str, Any] = {**given, **(agent_kwargs or {})}
         self._residents = Residents()
         self.models: dict[str, tuple[str | Path, str | None]] = {}
-        for name, source in [
-            *(_STANDALONE if standalone_repos else DEFAULT_MODELS).items(),
-            *(models or {}).items(),
-        ]:
+        published = _STANDALONE if standalone_repos else DEFAULT_MODELS
+        for name, source in [*published.items(), *(models or {}).items()]:
             self.register(name, source)
         self.default = self.resolve(default)
         if preload:
@@ -128,9 +122,9 @@ class Router(Runner):
         results: dict[int, Result] = {}
         order = self._resident_first(name for name, *_ in alike)
         for key in sorted(alike, key=lambda key: order.index(key[0])):
-            group, options, routes = zip(*(routed[index] for index in alike[key]), strict=True)
+            group, settings, routes = zip(*(routed[index] for index in alike[key]), strict=True)
             states = [request["state"] for request in group]
-            found = run(self.steps(states, group[0]["questions"], replace(options[0], routes=routes)))
+            found = run(self.steps(states, group[0]["questions"], replace(settings[0], routes=routes)))
             results.update(zip(alike[key], found, strict=True))
         return [results[index] for index in range(len(routed))]
 
@@ -240,6 +234,8 @@ class Router(Runner):
         routes = options.routes or [
             self._route(replace(ctx, states=[state]), options) for state in ctx.states
         ]
+        if options.together and routes:
+            routes = [max(routes, key=lambda route: route["model"] != "english")] * len(routes)
         if len({route["model"] for route in routes}) == 1:
             ctx.decision, ctx.model = RouteDecision(routes[0]), routes[0]["model"]
             ctx.agent = self._residents.peek(routes[0]["model"])

@@ -1,14 +1,15 @@
 """The calls that an Agent and a Router share. Each is a thin way into `steps`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self, Unpack
 
+from . import gating, ranking, structured
 from .answers import mark_abstentions
 from .errors import InputError
 from .hooks import PredictContext, fire, gather
-from .options import Options, RouterKeywords
+from .options import AllKeywords, Options, RouterKeywords
 from .questions import Questions, State
 from .results import Result
 from .steps import Steps, arun, run
@@ -96,6 +97,21 @@ class Runner(ABC):
             raise InputError("aggregate must be 'auto'; give each question its own 'aggregate' instead")
         options = Options.of(keywords, lang=lang, batch_size=batch_size, long=True)
         return run(self.steps([state], questions, options))[0]
+
+    decide = structured.decide
+    decide_batch = structured.decide_batch
+    rank = ranking.rank
+
+    def gate(
+        self,
+        state: State,
+        questions: Questions,
+        require: Mapping[Any, Any],
+        risk: gating.Risk = "medium",
+        **keywords: Unpack[AllKeywords],
+    ) -> gating.Verdict:
+        """Predict, then say whether to act: see `laya_mlx.gate`."""
+        return gating.gate(run(self.steps([state], questions, Options.of(keywords)))[0], require, risk)
 
     def __enter__(self) -> Self:
         return self

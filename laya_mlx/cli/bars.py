@@ -1,0 +1,96 @@
+"""A result as a person reads it on a terminal."""
+
+import unicodedata
+from collections.abc import Iterator
+from typing import Any
+
+import click
+
+from ..results import Answer, Result
+
+SHOWN = 5  # options of a large choice
+
+
+def harmless(value: Any) -> str:
+    """Text that cannot move the cursor, recolour the screen or reverse a line."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(value))
+
+
+def draw(result: Result, columns: int) -> Iterator[str]:
+    shares = {key: _shares(answer) for key, answer in result["answers"].items()}
+    longest = max((_width(label) for rows in shares.values() for label, _, _ in rows), default=0)
+    room = min(longest, max(8, columns // 2 - 4))
+    length = max(4, min(30, columns - room - 12))
+    for key, answer in result["answers"].items():
+        yield f"{click.style(harmless(key), bold=True)}: {_headline(answer)}"
+        for label, share, chosen in shares[key]:
+            filled = round(share * length)
+            bar = click.style("█" * filled, fg="cyan" if chosen else None, dim=not chosen)
+            yield f"  {_fit(label, room)}  {bar}{click.style('·' * (length - filled), dim=True)} {share:6.1%}"
+        for note in _notes(result, key):
+            yield click.style(f"  {note}", fg="yellow")
+        yield ""
+    for row in result.get("explain", ()):
+        place = f"window {row['window'] + 1}, round {row['round'] + 1}"
+        span = f"state tokens {row['token_start']:,}-{row['token_end']:,}"
+        yield click.style(
+            f"{harmless(row['question'])}: {place}, {span}, {row['tokens']:,} in all", bold=True
+        )
+        yield f"  {harmless(row['text'])}\n"
+    footer = f"{result['usage']['input_tokens']:,} tokens read"
+    if routing := result.get("routing"):
+        footer += f" by {routing['model']}: {routing['reason']}"
+    yield click.style(harmless(footer), dim=True)
+
+
+def _headline(answer: Answer) -> str:
+    if answer["type"] == "choice":
+        found = harmless(answer["choice"])
+    elif answer["type"] == "score":
+        found = f"{answer['score']:.2f} on a scale of 0 to {len(answer['legend']) - 1}"
+    else:
+        found = "yes" if answer["noul"] >= 0.5 else "no"
+    return f"unsure (leans to {found})" if answer.get("low_confidence") else found
+
+
+def _shares(answer: Answer) -> list[tuple[str, float, bool]]:
+    """Each bar's label and probability, and whether it is the answer."""
+    if answer["type"] == "noul":
+        return [("yes", answer["noul"], answer["noul"] >= 0.5)]
+    p = answer["probabilities"]
+    if answer["type"] == "score":
+        top = max(p, key=p.__getitem__)
+        return [(harmless(f"{key} {answer['legend'][key]}"), p[key], key == top) for key in p]
+    ranked = sorted(p, key=lambda label: -p[label])
+    rest = ranked[SHOWN:] if len(ranked) > SHOWN + 1 else []
+    rows = [(harmless(label), p[label], label == answer["choice"]) for label in ranked[: len(p) - len(rest)]]
+    return rows + ([(f"({len(rest)} more)", sum(p[label] for label in rest), False)] if rest else [])
+
+
+def _notes(result: Result, key: Any) -> Iterator[str]:
+    answer, usage = result["answers"][key], result["usage"]
+    if answer.get("low_confidence"):
+        yield f"confidence {answer['answer_confidence']:g} is under {answer['abstention_threshold']:g}"
+    if window := answer.get("window"):
+        span = f"tokens {window['token_start']:,}-{window['token_end']:,}"
+        yield f"read in {window['count']} windows; see window {window['index'] + 1}, {span}"
+    if key in usage.get("truncated_questions", ()):
+        yield f"up to {usage['state_tokens_dropped']:,} of {usage['state_tokens']:,} state tokens went unread"
+    if key in usage.get("cut_questions", ()):
+        yield "the question was cut" + (", and options became identical" * (key in usage.get("options", ())))
+    if "model" in answer:
+        yield f"answered by {harmless(answer['model'])}"
+
+
+def _width(text: str) -> int:
+    wide = sum(unicodedata.east_asian_width(c) in "WF" for c in text)
+    return len(text) + wide - sum(unicodedata.category(c) == "Mn" for c in text)
+
+
+def _fit(text: str, room: int) -> str:
+    if _width(text) > room:
+        text = text[:room]
+        while _width(text) >= room:
+            text = text[:-1]
+        text += "…"
+    return text + " " * (room - _width(text))

@@ -1,0 +1,34 @@
+import sys
+
+import click
+
+from ..questions import State
+from ..router import Router
+from .bars import harmless
+from .shared import print_json, questions_flag, read_questions
+from .state import state_flags
+
+
+@click.command("route")
+@state_flags
+@questions_flag
+@click.option("--model", "--task", "-m", metavar="NAME", help="Name the checkpoint yourself.")
+@click.option("--lang", metavar="CODE", help="The text's language, if you know it.")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON, even on a terminal.")
+def command(state: State, questions: str | None, model: str | None, lang: str | None, as_json: bool) -> None:
+    """Say which checkpoint suits a text, and why. Loads and downloads nothing.
+
+    With --questions, the ids of a typed-decisions workflow choose that checkpoint.
+
+    \b
+    Example:
+      laya-mlx route "Wo bleibt meine Lieferung?"
+    """
+    asked = read_questions(questions) if questions else None
+    decision = Router(auto_task_detection=True).route(state, asked, model, lang=lang)
+    if as_json or not sys.stdout.isatty():
+        print_json(decision)
+    else:
+        click.echo(
+            f"{click.style(decision.model, bold=True)} ({decision['repo']}): {harmless(decision.reason)}"
+        )
