@@ -193,8 +193,9 @@ class Table:
         if not names:
             return InputError(f"{self.path} has no rows")
         return InputError(
-            f"{self.path} has no column {' or '.join(map(repr, self._wanted))}; its columns are {some(names)}. "
-            "Name the one to read with --column, and delete any full rows above the header"
+            f"{self.path} has no column {' or '.join(map(repr, self._wanted))}; "
+            f"its columns are {some(names)}. Name the one to read with --column, "
+            "and delete any full rows above the header"
         )
 
 

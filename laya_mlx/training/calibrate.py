@@ -22,7 +22,8 @@ def fit_temperatures(records: Iterable[Record], base: Temperatures = NEUTRAL) ->
         kind, logits, _ = record
         if len(logits) > 1:  # a lone option is certain at any temperature
             grouped[kind][bucket(kind, len(logits))].append(record)
-    by_type, by_bucket = list(base.by_type), {}
+    by_type = list(base.by_type)
+    by_bucket: dict[str, float] = {}
     for kind, buckets in grouped.items():
         pooled = [record for group in buckets.values() for record in group]
         if len(pooled) < FEWEST:

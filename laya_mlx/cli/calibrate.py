@@ -1,0 +1,43 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+from .labelled import labelled_flags, load_labelled
+from .shared import ModelFlags, model_flags, print_json
+
+
+@click.command("calibrate")
+@labelled_flags
+@click.option(
+    "--output",
+    "-o",
+    required=True,
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="The file to write.",
+)
+@click.option("--overwrite", is_flag=True, help="Replace the output if it exists.")
+@click.option("--json", "as_json", is_flag=True, help="Print the figures as JSON.")
+@model_flags
+def command(model: ModelFlags, output: Path, overwrite: bool, as_json: bool, **data: Any) -> None:
+    """Fit temperatures on labelled rows that the model was not trained on.
+
+    FILE is as for `eval`. Apply the output with --calibration, or with load(calibration=...).
+
+    \b
+    Example:
+      laya-mlx calibrate held-out.csv --model starter --labels intent=category --output calibration.json
+    """
+    from ..training.heldout import calibrate
+
+    if output.exists() and not overwrite:
+        raise click.UsageError(f"{output} exists; choose another name, or give --overwrite")
+    figures = calibrate(*load_labelled(model, **data), output, progress=True)
+    if as_json:
+        print_json({"output": str(output), "questions": figures})
+        return
+    for key, found in figures.items():
+        click.echo(f"{key} ({found['rows']:,} rows)".encode("utf-8", "backslashreplace"))
+        for name, before in found["before"].items():
+            click.echo(f"  {name.replace('_', ' '):<19}{before:.3f} -> {found['after'][name]:.3f}")
+    click.echo(f"Wrote {output}. These figures are from the fitted rows; measure on others with `eval`.")

@@ -1,0 +1,66 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+from .labelled import labelled_flags, load_labelled
+from .shared import ModelFlags, model_flags, print_json
+
+
+@click.command("eval")
+@labelled_flags
+@click.option(
+    "--precision",
+    type=click.FloatRange(0, 1, min_open=True, max_open=True),
+    default=0.95,
+    show_default=True,
+    help="Find the thresholds that give this precision.",
+)
+@click.option(
+    "--order-rows",
+    type=click.IntRange(0),
+    default=100,
+    show_default=True,
+    help="Rows of each question to ask again with the options shuffled.",
+)
+@click.option("--seed", type=click.IntRange(0), default=0, show_default=True, help="Picks those rows.")
+@click.option(
+    "--plot", type=click.Path(dir_okay=False, path_type=Path), help="Draw reliability to this file."
+)
+@click.option("--json", "as_json", is_flag=True, help="Print every figure as JSON.")
+@model_flags
+def command(
+    model: ModelFlags,
+    precision: float,
+    order_rows: int,
+    seed: int,
+    plot: Path | None,
+    as_json: bool,
+    **data: Any,
+) -> None:
+    """Measure a model on labelled rows, and find the threshold for a wanted precision.
+
+    FILE is CSV, TSV or JSON Lines, with a text column and a column for each question. Without --questions,
+    a student is asked those of its own that have a column.
+
+    \b
+    Example:
+      laya-mlx eval test.csv --model starter --labels intent=category --plot reliability.png
+    """
+    from ..training.evaluate import evaluate
+    from ..training.report import as_text
+
+    if plot:  # a missing extra or a bad name is refused before the long part
+        from ..training.plot import check_name, plot_reliability
+
+        check_name(plot)
+    agent, examples, questions = load_labelled(model, **data)
+    report = evaluate(
+        agent, examples, questions, precision=precision, order_rows=order_rows, seed=seed, progress=True
+    )
+    if as_json:
+        print_json({"model": agent.name, **report})
+    else:
+        click.echo(as_text(report).encode("utf-8", "backslashreplace"))
+    if plot:
+        plot_reliability(report, plot)

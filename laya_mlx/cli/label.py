@@ -1,0 +1,84 @@
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from .labelled import column_flag, file_argument
+from .shared import ModelFlags, model_flags, own_questions, questions_flag, read_questions
+
+if TYPE_CHECKING:
+    from ..data.label import Workers
+
+
+@click.command("label")
+@file_argument
+@questions_flag
+@column_flag
+@click.option(
+    "--output",
+    "-o",
+    required=True,
+    type=click.Path(dir_okay=False, path_type=Path),
+    help=".csv, .tsv or .jsonl",
+)
+@click.option("--probabilities", is_flag=True, help="Add every label's probability.")
+@click.option("--overwrite", is_flag=True, help="Replace the output, or a different unfinished job.")
+@click.option("--ray", metavar="ADDRESS", help="Run on the Ray cluster at this address, or `auto`.")
+@click.option("--workers", type=click.IntRange(1), help="Models to run on Ray.  [default: one a machine]")
+@model_flags
+def command(
+    model: ModelFlags,
+    file: Path,
+    questions: str | None,
+    output: Path,
+    ray: str | None,
+    workers: int | None,
+    **settings: Any,
+) -> None:
+    """Answer questions for every row of a table. If it stops, the same command resumes.
+
+    FILE is CSV, TSV, JSON Lines, or .txt with one text a line. A student's own questions are the default.
+
+    \b
+    Example:
+      laya-mlx label tickets.csv --model starter --column message --output labelled.csv
+    """
+    from ..data.label import label_file
+    from ..data.sheet import output_format
+    from ..data.table import Table
+
+    output_format(output)  # mistakes that need no model show before it loads
+    table = Table(file, settings["column"])
+    asked = read_questions(questions) if questions else None
+    where = _workers(model, ray, workers)
+    agent = model.load()
+    asked = own_questions(agent) if asked is None else asked
+    try:
+        done = label_file(agent, file, output, asked, progress=True, workers=where, **settings)
+    except OSError as error:
+        raise click.ClickException(f"{error}; once that is fixed, the same command resumes") from error
+    earlier = f" ({done.resumed:,} in an earlier run)" if done.resumed else ""
+    click.echo(f"Wrote {done.rows:,} rows to {output}{earlier}, from the column {table.column!r}.", err=True)
+    unanswered = f"{done.failed:,} of them went unanswered; the column {done.error_column!r} says why."
+    if done.failed == done.rows:
+        raise click.ClickException(unanswered)
+    if done.failed:
+        click.echo(f"Warning: {unanswered}", err=True)
+
+
+def _workers(model: ModelFlags, address: str | None, count: int | None) -> "Workers":
+    from ..data.label import in_this_process
+
+    if not address:
+        if count:
+            raise click.UsageError("--workers goes with --ray")
+        return in_this_process
+    from ..data.cluster import OnRay
+
+    # A worker starts in another folder.
+    paths = {name: getattr(model, name) for name in ("model", "calibration", "fallback")}
+    found: dict[str, Any] = {
+        name: str(Path(path).resolve()) for name, path in paths.items() if path and Path(path).exists()
+    }
+    return OnRay(address, replace(model, **found).load, count)

@@ -1,0 +1,114 @@
+"""Calibrate a loaded checkpoint on held-out examples, and save the result."""
+
+import warnings
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+from ..agent import Agent
+from ..calibration import FILE_VERSION, HIGHEST, LOWEST, Temperatures, softmax
+from ..data.labelled import Example
+from ..errors import InputError
+from ..files import write_json
+from ..options import Options
+from ..prompt import Prompt
+from ..questions import Question, Questions, State, parse_questions
+from . import metrics
+from .calibrate import FEWEST, NEUTRAL, fit_temperatures
+from .evaluate import labelled_cases
+
+_STATES_AT_ONCE = 64
+
+
+def calibrate(
+    agent: Agent,
+    examples: Sequence[Example],
+    questions: Questions,
+    output: str | Path,
+    progress: bool = False,
+) -> dict[Any, dict[str, Any]]:
+    """Write a file for `load(calibration=...)`. Returns each question's figures before and after."""
+    if agent._fallback:
+        raise InputError("a calibration belongs to one checkpoint; leave the fallback out")
+    agent.predict_batch([], questions)  # a student refuses what it did not learn, before any work
+    cases = labelled_cases(examples, parse_questions(questions))
+    _check_enough(Counter(question.type for question, states, _ in cases for _ in states))
+    measured, in_rounds = [], set()
+    total = sum(len(states) for _, states, _ in cases)
+    with tqdm(total=total, unit=" answers", disable=None if progress else True, leave=False) as bar:
+        for question, states, targets in cases:
+            rows = []
+            for logits, rounds in _logits(agent, question, states):
+                rows.append(logits)
+                in_rounds |= {question.type} if rounds else set()
+                bar.update()
+            measured.append((question, np.stack(rows), targets))
+    records = [(asked.type, z, t) for asked, zs, ts in measured for z, t in zip(zs, ts, strict=True)]
+    fitted = fit_temperatures(records, agent.temperatures)
+    # Rounds meet several buckets, and what `_logits` says of them holds only if all share a temperature.
+    buckets = {name: value for name, value in fitted.by_bucket.items() if name.split(":")[0] not in in_rounds}
+    fitted = Temperatures(fitted.by_type, buckets)
+    _save(fitted, agent, Path(output))
+    return {asked.id: _compare(asked, zs, ts, agent.temperatures, fitted) for asked, zs, ts in measured}
+
+
+def _check_enough(counts: Counter[str]) -> None:
+    if max(counts.values()) < FEWEST:
+        raise InputError(
+            f"a temperature takes at least {FEWEST} labels of a question type; hundreds are better"
+        )
+    for kind, count in counts.items():
+        if count < FEWEST:
+            warnings.warn(f"{count} {kind} labels are too few; that temperature is unchanged", stacklevel=3)
+
+
+def _logits(agent: Agent, question: Question, states: Sequence[State]) -> Iterator[tuple[np.ndarray, bool]]:
+    """Each state's log-probabilities at temperature 1, unrounded, and whether it took rounds.
+
+    Rounds multiply odds, so their result scales with a temperature as one row's logits do. Of several
+    windows, the deciding one stands for the state.
+    """
+    prompts = [Prompt.of(question, agent.tok)]
+    for start in range(0, len(states), _STATES_AT_ONCE):
+        for readings in agent._readings(states[start : start + _STATES_AT_ONCE], prompts, Options()):
+            while rows := [row for reading in readings for row in reading.rows()]:
+                outputs = iter(agent.forward(rows))
+                for reading in readings:
+                    reading.take(outputs, NEUTRAL)
+            for reading in readings:
+                [looks] = reading.looks
+                window = reading.result()["answers"][question.id].get("window")
+                look = looks[window["index"] if window else 0]
+                p = np.mean([one.p for one in looks], 0) if question.aggregate == "mean" else look.p
+                yield np.log(np.maximum(p.astype(np.float64), 1e-45)), look.round > 1
+
+
+def _compare(
+    question: Question, logits: np.ndarray, targets: np.ndarray, before: Temperatures, after: Temperatures
+) -> dict[str, Any]:
+    found: dict[str, Any] = {"rows": len(targets)}
+    for name, temperatures in ("before", before), ("after", after):
+        temperature = temperatures(question.type, len(question.labels))
+        p = softmax(logits / temperature)
+        bins = metrics.reliability(p.max(1), p.argmax(1) == targets.argmax(1))
+        found[name] = {
+            "temperature": temperature,
+            "log_loss": float(-(targets * np.log(np.maximum(p, 1e-12))).sum(1).mean()),
+            "calibration_error": metrics.calibration_error(bins),
+        }
+    if (reached := found["after"]["temperature"]) in (LOWEST, HIGHEST) and len(targets) >= FEWEST:
+        message = f"question {question.id!r} is at the temperature limit of {reached}; check it with `eval`"
+        warnings.warn(message, stacklevel=3)
+    return found
+
+
+def _save(temperatures: Temperatures, agent: Agent, output: Path) -> None:
+    """The reference's format, which records the checkpoint that the temperatures were fitted for."""
+    table = temperatures.as_config()
+    config = {key: value for key, value in agent.cfg.items() if key not in table}
+    identity = {"model_id_or_path": agent.name, "subfolder": None, "config": config}
+    write_json(output, {"version": FILE_VERSION, **table, **identity})

@@ -1,0 +1,59 @@
+"""Figures of merit, from arrays alone."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+BINS = 10
+
+
+def f1_scores(predicted: np.ndarray, true: np.ndarray) -> dict[str, Any]:
+    """How well the positives are found, from two boolean arrays. A share of nothing is None."""
+    hits, called, positives = int((predicted & true).sum()), int(predicted.sum()), int(true.sum())
+    return {
+        "positives": positives,
+        "precision": hits / called if called else None,
+        "recall": hits / positives if positives else None,
+        "f1": 2 * hits / (called + positives) if called + positives else None,
+    }
+
+
+def macro_f1(predicted: np.ndarray, true: np.ndarray) -> float:
+    """The mean F1 of the labels that occur on either side."""
+    labels = np.union1d(predicted, true)
+    return float(np.mean([f1_scores(predicted == label, true == label)["f1"] for label in labels]))
+
+
+def wilson(hits: int, count: int) -> list[float]:
+    """The 95% interval of a share."""
+    z = 1.959964
+    centre = (hits + z * z / 2) / (count + z * z)
+    half = z * (hits * (count - hits) / count + z * z / 4) ** 0.5 / (count + z * z)
+    return [max(0.0, centre - half), min(1.0, centre + half)]
+
+
+def reliability(confidence: np.ndarray, right: np.ndarray) -> list[dict[str, Any]]:
+    """Stated confidence against accuracy, in bins of equal width. Empty bins are left out."""
+    bins = np.minimum((confidence * BINS).astype(int), BINS - 1)
+    members = [bins == index for index in np.unique(bins)]
+    return [
+        {"rows": int(m.sum()), "confidence": float(confidence[m].mean()), "accuracy": float(right[m].mean())}
+        for m in members
+    ]
+
+
+def calibration_error(bins: list[dict[str, Any]]) -> float:
+    gaps = [abs(found["confidence"] - found["accuracy"]) for found in bins]
+    return float(np.average(gaps, weights=[found["rows"] for found in bins]))
+
+
+def confusions(predicted: np.ndarray, true: np.ndarray, names: Sequence[Any]) -> list[dict[str, Any]]:
+    """The five commonest mistakes."""
+    wrong = predicted != true
+    counts = Counter(zip(true[wrong], predicted[wrong], strict=True))
+    return [
+        {"label": names[label], "answer": names[answer], "rows": rows}
+        for (label, answer), rows in counts.most_common(5)
+    ]
