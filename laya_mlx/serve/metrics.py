@@ -1,0 +1,21 @@
+"""What `/metrics` reports. No label comes from a request, so their number is fixed."""
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+
+_SECONDS = (0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
+
+
+class Metrics:
+    def __init__(self) -> None:
+        self.registry = registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+        self.requests = Counter(
+            "laya_requests", "Requests that have ended.", ["route", "status"], registry=registry
+        )
+        self.seconds = Histogram(
+            "laya_request_seconds", "From arrival to reply.", ["route"], buckets=_SECONDS, registry=registry
+        )
+        self.decisions = Counter("laya_decisions", "States answered.", ["model"], registry=registry)
+        self.tokens = Counter("laya_input_tokens", "Tokens read.", ["model"], registry=registry)
+        self.in_flight = Gauge("laya_requests_in_flight", "Accepted and not yet answered.", registry=registry)
+        self.ready = Gauge("laya_ready", "1 once the models are warm.", registry=registry)

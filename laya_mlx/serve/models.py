@@ -1,0 +1,87 @@
+"""The checkpoints that a server holds. All are loaded at start, so that no request can load another."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from ..agent import Agent
+from ..checkpoint.locate import ALIASES
+from ..errors import InputError
+from ..hooks import BaseHook, PredictContext
+from ..router import Router
+from ..runner import Runner
+from .replies import Refusal
+from .settings import Settings
+
+_ANY_MODEL = re.compile(r"(typesafe/)?jev\b.*|laya|laya-rl-agent|default|auto|")
+_WARM_UP = "Is the server ready to answer?"
+
+
+class Models(BaseHook):
+    """One agent, or a Router and its agents. `keywords` are those of `load`."""
+
+    def __init__(self, model: str | None, keywords: Mapping[str, Any], settings: Settings) -> None:
+        self.runner: Runner
+        self.agents: dict[str, Agent]
+        if model:
+            self.runner = agent = Agent(model, **keywords)
+            self.agents, self.load_call = {agent.name: agent}, _call("load", model, **keywords)
+        else:
+            self.runner = self._router(keywords, settings)
+        self.routed = not model
+        self.general = "fallback" in keywords or not all(agent.questions for agent in self.agents.values())
+        for agent in self.agents.values():
+            agent.predict(_WARM_UP, agent.questions or {"ready": {"type": "noul", "instructions": _WARM_UP}})
+
+    def _router(self, keywords: Mapping[str, Any], settings: Settings) -> Router:
+        entries = [entry.strip().partition("=") for entry in settings.models.split(",") if entry.strip()]
+        if not entries:
+            raise InputError("--models names no checkpoint")
+        sources = {name: source for name, _, source in entries if source}
+        router = Router(sources, agent_kwargs=keywords, auto_task_detection=settings.auto_task, hooks=self)
+        names = [router.resolve(name) for name, *_ in entries]
+        router.default = router.resolve(
+            settings.default_model or ("multilingual" if "multilingual" in names else names[0])
+        )
+        if router.default not in names:
+            raise InputError(f"the default model {router.default!r} is not among --models")
+        router.preload(names)
+        self.agents = {name: router.load(name) for name in names}
+        self.load_call = _call("Router", sources) if sources else _call("Router")
+        router.route(_WARM_UP)
+        return router
+
+    def pick(self, name: str | None) -> str | None:
+        """The Router's checkpoint that a request names. Jev's own model names leave the choice open."""
+        if name is None:
+            return None
+        wanted = _canonical(name)
+        for key, agent in self.agents.items():
+            if wanted in (_canonical(key), _canonical(agent.name)):
+                return key if self.routed else None
+        if _ANY_MODEL.fullmatch(name.strip().lower()):
+            return None
+        held = ", ".join(self.agents)
+        raise Refusal(
+            400, "api_usage_error", f"this server does not hold that model; use jev-latest or {held}"
+        )
+
+    def on_route(self, ctx: PredictContext) -> None:
+        """The multilingual checkpoint can stand in for another; the English one cannot."""
+        if ctx.model not in self.agents:
+            if "multilingual" not in self.agents:
+                raise InputError(
+                    f"this state needs the {ctx.model} checkpoint, which the server does not hold; "
+                    f"add it to --models, or set 'model' to one of {', '.join(self.agents)}"
+                )
+            ctx.decision = {"model": "multilingual", "reason": f"the server does not hold {ctx.model}"}
+
+
+def _canonical(name: str) -> str:
+    return ALIASES.get(key := name.strip().lower(), key)
+
+
+def _call(function: str, *given: Any, **keywords: Any) -> str:
+    """The Python that builds the same runner, for the playground to show."""
+    arguments = [*map(repr, given), *(f"{name}={value!r}" for name, value in keywords.items())]
+    return f"laya_mlx.{function}({', '.join(arguments)})"

@@ -1,0 +1,133 @@
+"""The shapes of requests and responses, which also make the OpenAPI description."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from ..errors import InputError
+from ..options import Overflow
+from ..questions import MAX_QUESTIONS
+from .replies import Refusal
+
+MAX_STATES = 1024
+Text = str | dict[str, Any] | list[Any]
+
+
+class _Question(BaseModel):
+    model_config = ConfigDict(extra="allow")  # the library checks its own further keys
+    instructions: Text | None = None
+
+
+class Choice(_Question):
+    type: Literal["choice"]
+    criteria: dict[str, Text | None] | list[str]
+
+
+class Score(_Question):
+    type: Literal["score"]
+    criteria: list[Text]
+
+
+class Noul(_Question):
+    type: Literal["noul"]
+    criteria: dict[Literal["true", "false"], Text | None] | None = None
+
+
+class Ask(BaseModel):
+    """What the three routes share. Unknown fields are ignored."""
+
+    model_config = ConfigDict(strict=True)
+    questions: dict[str, Annotated[Choice | Score | Noul, Field(discriminator="type")]] = Field(
+        min_length=1, max_length=MAX_QUESTIONS
+    )
+    model: str | None = None
+    task: str | None = None
+    lang: str | None = None
+    lang_guess: str | None = None
+    max_len: int | None = Field(None, ge=16)
+    head_max_len: int | None = Field(None, ge=1)
+    batch_size: int | None = Field(None, ge=1)
+    min_confidence: float | None = Field(None, ge=0, le=1)
+    overflow: Overflow = "read"
+    explain: bool = False
+
+    @classmethod
+    def check(cls, value: Any) -> Self:
+        if not isinstance(value, dict):
+            raise InputError("the body must be a JSON object")
+        if value.get("assets"):
+            raise InputError("Laya reads text only, so it takes no 'assets'")
+        try:
+            return cls.model_validate(value)
+        except ValidationError as error:  # pydantic's own report quotes the input
+            found = error.errors(include_input=False, include_url=False)[:12]
+            raise Refusal.invalid(
+                [{"loc": ["body", *one["loc"]], "msg": one["msg"], "type": one["type"]} for one in found]
+            ) from None
+
+    def all_states(self) -> list[Text]:
+        raise NotImplementedError
+
+    def keywords(self) -> dict[str, Any]:
+        return {
+            name: getattr(self, name) for name in Ask.model_fields.keys() - {"questions", "model", "task"}
+        }
+
+
+class AskOne(Ask):
+    state: Text
+
+    def all_states(self) -> list[Text]:
+        return [self.state]
+
+
+class AskMany(Ask):
+    states: list[Text] = Field(min_length=1, max_length=MAX_STATES)
+
+    def all_states(self) -> list[Text]:
+        return self.states
+
+
+class Tokens(BaseModel):
+    input_tokens: int
+    output_tokens: int
+
+
+class Answer(BaseModel):
+    type: Literal["choice", "score", "noul"]
+    choice: str | None = None
+    score: float | None = None
+    noul: float | None = Field(None, ge=0, le=1)
+    legend: dict[str, str] | None = None
+    probabilities: dict[str, float] | None = None
+    confidence: float | None = Field(None, ge=0, le=1)
+
+
+class Answered(BaseModel):
+    model: str
+    answers: dict[str, Answer]
+    usage: Tokens
+
+
+class AnsweredMany(BaseModel):
+    results: list[Answered]
+    total_usage: Tokens
+
+
+class Problem(BaseModel):
+    loc: list[str | int]
+    msg: str
+    type: str
+
+
+class Reason(BaseModel):
+    error_type: str
+    message: str
+
+
+class Failed(BaseModel):
+    detail: Reason | list[Problem]
+
+
+class SidecarFailed(BaseModel):
+    error: str
