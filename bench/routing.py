@@ -23,11 +23,12 @@ def misses(router: Any, cases: list[dict[str, Any]]) -> list[dict[str, Any]]:
 
 
 def milliseconds(router: Any) -> list[float]:
+    """Of this thread's own time, which other programs on the machine do not add to."""
     times = []
     for case in CASES:
-        start = time.perf_counter()
+        start = time.thread_time()
         router.route(case["state"])
-        times.append(1000 * (time.perf_counter() - start))
+        times.append(1000 * (time.thread_time() - start))
     return times
 
 
@@ -53,7 +54,7 @@ def main(show: bool) -> None:
         times = milliseconds(router)
         slow = statistics.quantiles(times, n=20)[-1]
         click.echo(
-            f"  warm call  {statistics.median(times):.2f} ms median, {slow:.2f} ms at the 95th percentile"
+            f"  CPU time   {statistics.median(times):.2f} ms median, {slow:.2f} ms at the 95th percentile"
         )
         for case in wrong if show else ():
             click.echo(f"    {case['lang']}: {case['state']!r}")

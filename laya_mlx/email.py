@@ -17,7 +17,7 @@ _SIGN_OFF = re.compile(
     r"--|(?:(?:best|kind|warm|many|yours) )?(?:regards|wishes|thanks|thank you|cheers|sincerely|best)[,.!]?",
     re.IGNORECASE,
 )
-_CONTACT = re.compile(r"(?:\w{1,8}: ?)?(?:[+(\d][\d ().-]{6,20}|\S+@\S+|(?:www\.|https?://)\S+)")
+_CONTACT = re.compile(r"(?:\w{1,8}: ?)?(?:[+(\d][\d ().-]{6,20}|[^\s@]+@\S+|(?:www\.|https?://)\S+)")
 # A sentence may be wrapped, but a line that starts with a capital starts another.
 _NOTICE = re.compile(
     r"(?:\b[A-Z]{4,16}(?: NOTICE)?: )?\b(?:This (?:e-?mail|message|communication)|The information|If you)\b"

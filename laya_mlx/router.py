@@ -1,7 +1,8 @@
 """`Router`: pick a checkpoint for each state, and load it when it is first needed."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, Unpack
@@ -45,6 +46,7 @@ class Router(Runner):
         token: str | None = None,
         *,
         revision: str | None = None,
+        local_files_only: bool = False,
         dtype: str | None = None,
         agent_kwargs: Mapping[str, Any] | None = None,
         preload: bool = False,
@@ -64,7 +66,11 @@ class Router(Runner):
         self.max_loaded, self.lang_guess = max_loaded, lang_guess
         self.auto_task_detection = auto_task_detection
         given = {"device": device, "token": token, "revision": revision, "dtype": dtype}
-        self.agent_kwargs: dict[str, Any] = {**given, **(agent_kwargs or {})}
+        self.agent_kwargs: dict[str, Any] = {
+            **given,
+            "local_files_only": local_files_only,
+            **(agent_kwargs or {}),
+        }
         self._residents = Residents()
         self.models: dict[str, tuple[str | Path, str | None]] = {}
         published = _STANDALONE if standalone_repos else DEFAULT_MODELS
@@ -117,7 +123,8 @@ class Router(Runner):
         routed = self._route_requests(requests, Options.of(keywords, batch_size=batch_size))
         alike = defaultdict(list)
         for index, (request, options, route) in enumerate(routed):
-            asked = repr(parse_questions(request.get("questions")))  # type: ignore[arg-type]
+            with _naming(index):
+                asked = repr(parse_questions(request.get("questions")))  # type: ignore[arg-type]
             alike[route.model, asked, options.max_len, options.head_max_len, options.overflow].append(index)
         results: dict[int, Result] = {}
         order = self._resident_first(name for name, *_ in alike)
@@ -154,7 +161,7 @@ class Router(Runner):
 
     def attach(self, name: str, agent: "Agent") -> "Agent":
         """Use an agent that is already loaded. It is never evicted, and `max_loaded` does not count it."""
-        if not isinstance(agent, Runner):
+        if not isinstance(agent, Runner) or isinstance(agent, Router):
             raise InputError("attach takes a loaded Agent; use register for a folder or a hub id")
         self._residents.pin(_canonical(name), agent)
         return agent
@@ -210,7 +217,7 @@ class Router(Runner):
     ) -> list[tuple[Request, Options, RouteDecision]]:
         routed = []
         for index, request in enumerate(requests):
-            try:
+            with _naming(index):
                 if not isinstance(request, Mapping) or "state" not in request:
                     raise InputError("it must be a dict with 'state' and 'questions'")
                 for key in request.keys() - {"state", "questions", *_REQUEST_KEYS}:
@@ -220,8 +227,6 @@ class Router(Runner):
                 options = replace(shared, **own)
                 ctx = PredictContext([request["state"]], request.get("questions", {}), router=self)
                 routed.append((request, options, self._route(ctx, options)))
-            except InputError as error:
-                raise type(error)(f"request {index}: {error}") from None
         return routed
 
     def _repo(self, name: str) -> str:
@@ -273,6 +278,14 @@ class Router(Runner):
         if built:
             fire(hooks, "on_load", PredictContext([], {}, model=name, agent=agent, router=self))
         return agent
+
+
+@contextmanager
+def _naming(index: int) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise type(error)(f"request {index}: {error}") from None
 
 
 def _canonical(name: Any) -> str:

@@ -88,9 +88,9 @@ def _width(text: str) -> int:
 
 
 def _fit(text: str, room: int) -> str:
-    if _width(text) > room:
-        text = text[:room]
-        while _width(text) >= room:
-            text = text[:-1]
-        text += "…"
+    """Shorten in the middle, since long labels often differ only at the end."""
+    whole, kept = text, min(room, len(text))
+    while _width(text) > room:
+        kept -= 1
+        text = f"{whole[: kept - kept // 2]}…{whole[len(whole) - kept // 2 :]}"
     return text + " " * (room - _width(text))
