@@ -1,5 +1,6 @@
 """Label on a Ray cluster. The driver reads and writes the files, so workers need only the model."""
 
+import logging
 import math
 import pickle
 from collections.abc import Callable, Iterator
@@ -34,6 +35,7 @@ class OnRay:
     def __call__(self, agent: "Agent", task: Task, records: Iterator[Record]) -> Iterator[Piece]:
         if not ray.is_initialized():
             ray.init(address=self.address, logging_level="warning")
+            logging.getLogger("ray.data").setLevel(logging.ERROR)
         count, cpus = self._share()
         expected = fingerprint(agent)
         batches = iter(lambda: take(records, _ROWS), [])

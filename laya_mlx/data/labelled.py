@@ -101,8 +101,10 @@ class _Labels:
         if isinstance(cell, str) and cell.lstrip().startswith("{") and cell not in self.exact:
             cell = parse_json(cell, "the cell")
         if isinstance(cell, dict):
+            as_answered = cell.keys() == set(self.question.labels)  # an answer's own `probabilities`
             for label, share in cell.items():
-                target[self._index(label)] += _probability(share)
+                index = self.question.labels.index(label) if as_answered else self._index(label)
+                target[index] += _probability(share)
             if abs(target.sum() - 1) > 0.05:
                 raise InputError(f"the probabilities add up to {target.sum():.3g}, not 1")
             return target / target.sum()

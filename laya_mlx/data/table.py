@@ -34,6 +34,15 @@ class Record(NamedTuple):
     raw: str = ""
 
 
+class _Head(NamedTuple):
+    """A row that may be the header."""
+
+    number: int
+    separator: str
+    cells: list[str]
+    raw: str
+
+
 def fold(name: Any) -> str:
     """A name without the differences that typing makes: case, spacing and Unicode form."""
     return " ".join(unicodedata.normalize("NFKC", str(name)).casefold().split())
@@ -152,42 +161,42 @@ class Table:
         for number, (cells, raw) in islice(rows, self._header_row, None):
             if cells is None:
                 yield Record(number, {}, 'a quote is out of place; inside quotes, write " as ""', raw)
-            elif _filled(cells[width:]):
-                problem = f"it has {len(cells)} cells under {width} column names"
+            elif (used := _width(cells)) > width:
+                problem = f"it has {used} cells under {width} column names"
                 yield Record(number, {}, f"{problem}; put quotes around text with {self.separator!r}", raw)
-            elif _filled(cells):
+            elif used:
                 yield Record(number, dict(zip(self._header, cells + [""] * width, strict=False)), None, raw)
 
     def _find_header(self, plain_text: bool) -> None:
         """The header names the state's column and is wider than any title above it."""
-        wanted = {fold(name) for name in self._wanted}
-        found, first = [], []
-        for separator in "\t" if plain_text else ",;\t|":
-            widest = 0
-            for number, (cells, raw) in enumerate(
-                islice(_split(self._lines(), separator, True), _TITLE_ROWS)
-            ):
-                if cells and (filled := _filled(cells)) > widest:
-                    widest = filled
-                    first.append((-filled, number, cells))
-                    if wanted.intersection(map(fold, cells)):
-                        found.append((-filled, -len(cells), number, separator, cells, raw))
-                        break
-        if plain_text and not (found and min(found)[0] < -1):
+        heads = [head for separator in ("\t" if plain_text else ",;\t|") for head in self._heads(separator)]
+        heads.sort(key=lambda head: (-_width(head.cells), -len(head.cells)))
+        named = (head for name in self._wanted for head in heads if fold(name) in map(fold, head.cells))
+        found = next(named, None)
+        if plain_text and not (found and _width(found.cells) > 1):
             return
         if not found:
-            raise self._no_state_column(min(first)[2] if first else [])
-        *_, number, separator, cells, raw = min(found)
+            raise self._no_state_column(heads[0].cells if heads else [])
+        number, separator, cells, raw = found
         if _UNDECODED.search(raw):
-            raise InputError(f"{self.path}, row {number + 1}: {_NOT_UTF8}")
+            raise InputError(f"{self.path}, row {number}: {_NOT_UTF8}")
         self.separator = separator if len(cells) > 1 else _WHOLE_LINE
-        self._spaced, self._header_row = f"{separator} " in raw, number + 1
-        while is_blank(cells[-1]):
-            cells.pop()
-        self._header = [name.strip() or f"column {place}" for place, name in enumerate(cells, 1)]
+        self._spaced, self._header_row = f"{separator} " in raw, number
+        names = enumerate(cells[: _width(cells)], 1)
+        self._header = [name.strip() or f"column {place}" for place, name in names]
         name, count = Counter(self._header).most_common(1)[0]
         if count > 1:
-            raise InputError(f"{self.path}, row {number + 1}: {count} columns are named {name!r}; rename one")
+            raise InputError(f"{self.path}, row {number}: {count} columns are named {name!r}; rename one")
+
+    def _heads(self, separator: str) -> Iterator[_Head]:
+        """The rows that are wider than all above them, down to one that names the preferred column."""
+        widest = 0
+        for number, (cells, raw) in enumerate(islice(_split(self._lines(), separator, True), _TITLE_ROWS), 1):
+            if cells and _width(cells) > widest:
+                widest = _width(cells)
+                yield _Head(number, separator, cells, raw)
+                if fold(self._wanted[0]) in map(fold, cells):
+                    return
 
     def _no_state_column(self, names: list[str]) -> InputError:
         if not names:
@@ -199,8 +208,9 @@ class Table:
         )
 
 
-def _filled(cells: list[str]) -> int:
-    return sum(bool(cell.strip()) for cell in cells)
+def _width(cells: list[str]) -> int:
+    """How many cells there are, up to the last that holds something."""
+    return next((place for place in range(len(cells), 0, -1) if cells[place - 1].strip()), 0)
 
 
 def _split(lines: Iterator[str], separator: str, spaced: bool) -> Iterator[tuple[list[str] | None, str]]:

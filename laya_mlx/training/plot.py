@@ -49,7 +49,7 @@ def _panel(axes: Any, key: Any, found: dict[str, Any]) -> None:
         low, high = wilson(round(y * rows), rows)
         axes.vlines(x, low, high, color="C0", alpha=0.4)
         axes.plot(x, y, "o", color="C0")
-        axes.text(x, high + 0.015, rows, ha="center", fontsize=7, color="dimgray")
+        axes.text(x, high + 0.03, rows, ha="center", fontsize=7, color="dimgray")
     axes.set_title(f"{str(key)[:36]}\ncalibration error {found['calibration_error']:.3f}", fontsize=10)
     axes.set(xlabel="confidence", ylabel="accuracy", xlim=(0, 1.05), ylim=(-0.03, 1.08), aspect="equal")
     axes.spines[["top", "right"]].set_visible(False)

@@ -1,0 +1,221 @@
+import json
+import math
+import sys
+
+import numpy as np
+import pytest
+
+import laya_mlx
+from laya_mlx.calibration import Temperatures, softmax
+from laya_mlx.data.labelled import Example
+from laya_mlx.questions import parse_questions
+from laya_mlx.training import thresholds
+from laya_mlx.training.calibrate import fit_temperatures
+from laya_mlx.training.evaluate import evaluate
+from laya_mlx.training.heldout import calibrate
+from tests import tiny
+
+WORDS = tiny.PROSE.split()
+TEXTS = [" ".join(WORDS[start : start + 5]) for start in range(24)]
+MANY = {"type": "choice", "instructions": "Which desk?", "criteria": [f"desk {n}" for n in range(24)]}
+
+
+def odds(answer):
+    return [1 - answer["noul"], answer["noul"]] if "noul" in answer else [*answer["probabilities"].values()]
+
+
+def labelled_by(agent, texts, questions):
+    return [
+        Example(text, {key: np.float32(odds(answer)) for key, answer in result["answers"].items()})
+        for text, result in zip(texts, agent.predict_batch(texts, questions), strict=True)
+    ]
+
+
+@pytest.fixture(scope="module")
+def narrow(tmp_path_factory):
+    """Short rows, so that two dozen options take rounds and a paragraph takes windows."""
+    return tiny.build(tmp_path_factory.mktemp("models") / "narrow", max_len=96, head_max_len=48)
+
+
+@pytest.fixture
+def labelled(tmp_path):
+    rows = [
+        f"{text.replace(',', '')},{['billing', 'other'][n % 2]},{n % 3},{n % 2}"
+        for n, text in enumerate(TEXTS)
+    ]
+    (path := tmp_path / "rows.csv").write_text("\n".join(["text,team,urgency,refund", *rows]))
+    return path
+
+
+def scripted(checkpoint, nouls):
+    """An agent whose answers are set by a hook: the state is an index into each question's list."""
+
+    def rewrite(ctx):
+        for state, result in zip(ctx.states, ctx.results, strict=True):
+            for key, answer in result["answers"].items():
+                p = nouls[key][int(state)]
+                answer.update(noul=p, answer_confidence=max(p, 1 - p))
+
+    return laya_mlx.load(checkpoint, on_predict_end=rewrite)
+
+
+def test_figures_match_a_case_worked_by_hand(checkpoint, questions):
+    agent = scripted(checkpoint, {"a": [0.95, 0.95, 0.75, 0.25], "b": [0.1, 0.1, 0.1, 0.9]})
+    labels = {"a": [1, 1, 0, 1], "b": [0, 0, 0, 1]}
+    examples = [Example(str(n), {key: np.eye(2)[row[n]] for key, row in labels.items()}) for n in range(4)]
+    report = evaluate(agent, examples, dict.fromkeys("ab", questions["refund"]))
+    found = report["questions"]["a"]
+    assert (found["accuracy"], found["majority"]) == (0.5, 0.75)
+    assert found["accuracy_interval"] == pytest.approx([0.15, 0.85], abs=1e-3)
+    assert found["macro_f1"] == pytest.approx((2 / 3 + 0) / 2)
+    assert found["brier"] == pytest.approx((2 * 0.05**2 + 2 * 0.75**2) / 4)
+    assert found["calibration_error"] == pytest.approx((0.05 + 0.75) / 2)
+    assert found["positive"] == pytest.approx(
+        {"positives": 3, "precision": 2 / 3, "recall": 2 / 3, "f1": 2 / 3}
+    )
+    assert found["confusions"][0] == {"label": "false", "answer": "true", "rows": 1}
+    assert found["threshold"]["observed"] == {"threshold": 0.95, "precision": 1, "coverage": 0.5, "rows": 2}
+    assert found["threshold"]["assured"] is None
+    assert found["option_order"] == {"rows": 4, "changed": 0, "probability_moved": 0}
+    assert report["nouls"] == {"questions": 2, "positives": 4, "precision": 0.75, "recall": 0.75, "f1": 0.75}
+
+
+def test_the_order_check_is_bounded_seeded_and_real(agent, questions):
+    asked = {"refund": questions["refund"]}
+    examples = labelled_by(agent, TEXTS, asked)
+
+    def check(**settings):
+        return evaluate(agent, examples, asked, **settings)["questions"]["refund"]["option_order"]
+
+    swapped = labelled_by(agent, TEXTS, {"refund": asked["refund"] | {"option_order": [1, 0]}})
+    moved = [
+        abs(a.targets["refund"][1] - b.targets["refund"][1]) for a, b in zip(examples, swapped, strict=True)
+    ]
+    assert check()["probability_moved"] == pytest.approx(np.mean(moved), abs=1e-4)
+    assert check(order_rows=5) == check(order_rows=5) != check(order_rows=5, seed=1)
+    assert check(order_rows=5)["rows"] == 5 and check(order_rows=0) is None
+
+
+def test_an_assured_threshold_keeps_its_promise_where_the_observed_one_does_not():
+    rng, short = np.random.default_rng(0), {"assured": [], "observed": []}
+    for _ in range(200):
+        scores = rng.uniform(0.5, 1, 2000)  # calibrated, so precision above t is (1 + t) / 2
+        found = thresholds.find_thresholds(scores, rng.random(2000) < scores, 0.9, 2000)
+        for name, misses in short.items():
+            if found[name]:
+                misses.append((1 + found[name]["threshold"]) / 2 < 0.9)
+    assert len(short["assured"]) > 150 and np.mean(short["assured"]) <= 0.05
+    assert np.mean(short["observed"]) > 0.3
+
+
+def test_a_small_sample_assures_nothing_and_ties_stay_together():
+    for count, assured in (116, False), (117, True):
+        found = thresholds.find_thresholds(np.ones(count), np.ones(count, bool), 0.95, count)
+        assert bool(found["assured"]) == assured and found["rows_needed"] == 117
+    assert thresholds.find_thresholds(np.ones(2), np.array([True, False]), 0.95, 2)["observed"] is None
+    assert thresholds.find_thresholds(np.ones(0), np.ones(0, bool), 0.95, 2)["observed"] is None
+    exact = sum(math.comb(300, k) * 0.05**k * 0.95 ** (300 - k) for k in range(8))
+    assert thresholds._luck(300, 7, 0.95) == pytest.approx(exact)
+
+
+def records(kind, options, temperature, count):
+    logits = 3 * np.random.default_rng(0).standard_normal((count, options))
+    return [(kind, row, softmax(row / temperature)) for row in logits]
+
+
+def test_fitting_recovers_temperatures_within_their_bounds():
+    data = records("choice", 3, 2, 100) + records("choice", 12, 0.8, 100)
+    fitted = fit_temperatures(data + records("score", 3, 50, 30) + records("noul", 2, 0.01, 30))
+    assert [fitted("choice", 3), fitted("choice", 12), fitted("score", 3), fitted("noul", 2)] == [
+        2,
+        0.8,
+        5,
+        0.5,
+    ]
+    assert 0.8 < fitted("choice", 7) < 2
+
+
+def test_a_type_with_too_few_records_keeps_its_temperatures():
+    base = Temperatures((1.5, 1.6, 1.7), {"choice:3-5": 3.0, "score:3-5": 4.0})
+    fitted = fit_temperatures(records("choice", 3, 2, 20) + records("score", 3, 1, 19), base)
+    assert fitted == Temperatures((2, 1.6, 1.7), {"score:3-5": 4.0})
+
+
+def test_a_calibration_outranks_the_checkpoints_buckets(tmp_path, questions):
+    folder = tiny.build(tmp_path / "model", temperature_by_options={"choice:3-5": 0.6, "noul:2": 0.6})
+    # The first format has no version key.
+    (tmp_path / "first.json").write_text('{"temperature": [2.0, 3.0, 1.5]}')
+    truth = laya_mlx.load(folder, calibration=tmp_path / "first.json")
+    figures = calibrate(
+        laya_mlx.load(folder), labelled_by(truth, TEXTS, questions), questions, tmp_path / "c.json"
+    )
+    fitted = laya_mlx.load(folder, calibration=tmp_path / "c.json").temperatures
+    sizes = [(question.type, len(question.labels)) for question in parse_questions(questions)]
+    assert [fitted(*size) for size in sizes] == pytest.approx([2, 3, 1.5], abs=0.01)
+    assert figures["team"]["before"]["temperature"] == 0.6
+    assert all(found["after"]["log_loss"] < found["before"]["log_loss"] for found in figures.values())
+    saved = json.loads((tmp_path / "c.json").read_text())
+    assert saved["version"] == 2 and "temperature_by_options" not in saved["config"]
+
+
+def test_rounds_and_windows_are_measured_and_calibrated(narrow, tmp_path, questions):
+    (tmp_path / "truth.json").write_text('{"temperature": [2.0, 1.0, 3.0]}')
+    truth = laya_mlx.load(narrow, calibration=tmp_path / "truth.json")
+    asked = {"desk": MANY, "refund": questions["refund"]}
+    long = [" ".join(WORDS[start:] * 2) for start in range(20)]
+    assert "tournament" in truth.predict(TEXTS[0], asked)
+    assert "window" in truth.predict(long[-1], asked)["answers"]["refund"]
+    examples = labelled_by(truth, TEXTS, {"desk": MANY}) + labelled_by(
+        truth, long, {"refund": asked["refund"]}
+    )
+    calibrate(laya_mlx.load(narrow), examples, asked, tmp_path / "c.json")
+    agent = laya_mlx.load(narrow, calibration=tmp_path / "c.json")
+    assert agent.temperatures.by_type == pytest.approx((2, 1, 3), abs=0.01)
+    for found in evaluate(agent, examples, asked, order_rows=2)["questions"].values():
+        assert found["accuracy"] == 1 and found["brier"] < 1e-5
+
+
+def test_eval_prints_words_json_and_a_plot(cli, checkpoint, questions_file, labelled, tmp_path):
+    pytest.importorskip("matplotlib")
+    given = ["eval", labelled, "-m", checkpoint, "-q", questions_file, "--order-rows", 4]
+    report = json.loads(cli(*given, "--json", "--precision", 0.8).stdout)
+    words = cli(*given, "--plot", tmp_path / "plot.svg").stdout
+    assert report["precision"] == 0.8 and list(report["questions"]) == ["team", "urgency", "refund"]
+    assert (
+        f"team (choice, 24 rows)\n  accuracy           {report['questions']['team']['accuracy']:.1%}" in words
+    )
+    assert "of 4 answers" in words and "F1 on true" in words and "assured: answer_confidence" not in words
+    assert (tmp_path / "plot.svg").read_text().count('id="axes_') == 3
+    assert "must end in .png" in cli(*given, "--plot", tmp_path / "plot.doc").stderr
+
+
+def test_a_plot_without_matplotlib_names_the_extra(cli, labelled, monkeypatch):
+    monkeypatch.delitem(sys.modules, "laya_mlx.training.plot", raising=False)
+    monkeypatch.setitem(sys.modules, "matplotlib", None)
+    assert "[plot]" in cli("eval", labelled, "--plot", "plot.png").stderr
+
+
+def test_a_student_is_asked_its_own_questions_that_have_a_column(cli, tmp_path, questions):
+    student = tiny.build(tmp_path / "student", questions=questions)
+    (path := tmp_path / "rows.csv").write_text("body,category,Refund\nhello,billing,yes\n")
+    given = ["eval", path, "-m", student, "--column", "body", "--json"]
+    assert list(json.loads(cli(*given).stdout)["questions"]) == ["refund"]
+    assert list(json.loads(cli(*given, "--labels", "team=category").stdout)["questions"]) == [
+        "team",
+        "refund",
+    ]
+    assert "the questions are 'team'" in cli(*given, "--labels", "teem=category").stderr
+    path.write_text("body,category\nhello,billing\n")
+    assert "--labels QUESTION=COLUMN" in cli(*given).stderr
+
+
+@pytest.mark.filterwarnings("ignore:.*temperature limit")
+def test_calibrate_writes_once_and_refuses_too_little(cli, checkpoint, questions_file, labelled, tmp_path):
+    given = ["calibrate", labelled, "-m", checkpoint, "-q", questions_file, "-o", tmp_path / "c.json"]
+    after = json.loads(cli(*given, "--json").stdout)["questions"]["refund"]["after"]["temperature"]
+    assert Temperatures.read(tmp_path / "c.json")("noul", 2) == after != 1
+    assert "--overwrite" in cli(*given).stderr
+    assert f"1.000 -> {after:.3f}" in cli(*given, "--overwrite").stdout
+    assert "leave the fallback out" in cli(*given, "--overwrite", "--fallback", checkpoint).stderr
+    labelled.write_text("text,team,urgency,refund\nhello,billing,1,no\n")
+    assert "at least 20 labels" in cli(*given, "--overwrite").stderr

@@ -1,0 +1,274 @@
+import csv
+import errno
+import hashlib
+import itertools
+import json
+import os
+import signal
+import subprocess
+import sys
+import tracemalloc
+import zlib
+
+import pytest
+
+import laya_mlx
+from laya_mlx import InputError, reading
+from laya_mlx.data.job import Piece
+from laya_mlx.data.label import label_file, take
+from laya_mlx.data.labelled import read_examples
+from laya_mlx.questions import parse_questions
+from tests import tiny
+
+REFUND = {"refund": tiny.QUESTIONS["refund"]}
+
+
+def read(path, **dialect):
+    with path.open(newline="", encoding="utf-8-sig") as file:
+        return list(map(json.loads, file) if path.suffix == ".jsonl" else csv.DictReader(file, **dialect))
+
+
+def in_fours(agent, task, records):
+    while batch := take(records, 4):
+        yield task.label(agent, batch)
+
+
+def stop_after_four(agent, task, records):
+    yield next(in_fours(agent, task, records))
+    raise KeyboardInterrupt
+
+
+@pytest.fixture
+def source(tmp_path):
+    (path := tmp_path / "in.csv").write_text("id,text\n" + "".join(f"{n},order {n}\n" for n in range(10)))
+    return path
+
+
+@pytest.fixture
+def output(tmp_path):
+    return tmp_path / "out.csv"
+
+
+@pytest.fixture
+def stopped(agent, source, output):
+    with pytest.raises(KeyboardInterrupt):
+        label_file(agent, source, output, REFUND, workers=stop_after_four)
+    return output.with_name("out.csv.partial")
+
+
+def test_answers_follow_the_inputs_columns(
+    cli, agent, checkpoint, questions, questions_file, source, tmp_path
+):
+    output = tmp_path / "out.jsonl"
+    given = ["-m", checkpoint, "--dtype", "float32", "-q", questions_file, "-o", output, "--probabilities"]
+    assert "Wrote 10 rows" in cli("label", source, *given).stderr
+    rows = read(output)
+    assert [row["id"] for row in rows] == [str(n) for n in range(10)]
+    assert list(rows[0])[:4] == ["id", "text", "team", "team_confidence"]
+    for row, result in zip(rows, agent.predict_batch([row["text"] for row in rows], questions), strict=True):
+        team, urgency, refund = result["answers"].values()
+        assert (row["team"], row["refund"], row["laya_error"]) == (
+            team["choice"],
+            refund["noul"] >= 0.5,
+            None,
+        )
+        assert row["team_probabilities"] == pytest.approx(team["probabilities"], abs=1.5e-4)
+        expected = [urgency["score"], refund["noul"], team["answer_confidence"]]
+        found = [row["urgency_score"], row["refund_probability"], row["team_confidence"]]
+        assert found == pytest.approx(expected, abs=1.5e-4)
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.tsv", "out.jsonl"])
+def test_the_output_is_a_labelled_file(agent, questions, source, tmp_path, name):
+    label_file(agent, source, tmp_path / name, questions, probabilities=True)
+    asked = parse_questions(questions)
+    hard = read_examples(tmp_path / name, asked)
+    soft = read_examples(
+        tmp_path / name, asked, label_columns={key: f"{key}_probabilities" for key in questions}
+    )
+    assert len(hard) == 10
+    for one, other in zip(hard, soft, strict=True):
+        assert [t.argmax() for t in one.targets.values()] == [t.argmax() for t in other.targets.values()]
+
+
+def test_a_spreadsheet_gets_back_its_own_form_and_no_formula(agent, source, output):
+    cells = ["=1+1", "+49 30", "-cmd", "@me", " =A1", "-5,5", "é = mc"]
+    source.write_text(
+        "\ufefftext;=note;refund\n" + "".join(f"{cell};{cell};kept\n" for cell in cells), "utf-8"
+    )
+    label_file(agent, source, output, REFUND)
+    rows = read(output, delimiter=";")
+    assert output.read_bytes().startswith(b"\xef\xbb\xbftext;'=note;refund;predicted_refund;")
+    assert [row["text"] for row in rows] == ["'" + cell for cell in cells[:5]] + cells[5:]
+    assert {row["refund"] for row in rows} == {"kept"}
+
+
+def test_json_values_and_late_keys_are_kept(agent, tmp_path, output):
+    rows = [{"state": {"a": [1]}, "n": 10**20}, {"state": "half \ud83d", "late": [True, None]}]
+    (source := tmp_path / "in.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    label_file(agent, source, output, REFUND)
+    label_file(agent, source, tmp_path / "out.jsonl", REFUND)
+    assert [(row["n"], row["late"]) for row in read(output)] == [(str(10**20), ""), ("", "[true, null]")]
+    for row, written in zip(rows, read(tmp_path / "out.jsonl"), strict=True):
+        assert written | row == written
+
+
+def test_bad_rows_are_reported_in_place(agent, source, output, monkeypatch):
+    monkeypatch.setattr(reading, "MAX_TOKENS", 1000)
+    source.write_bytes(b'id,text\n1,fine\n2,\n3,"open\n4,a,b\n5,caf\xe9\n6,' + b"x " * 1000 + b"\n7,fine\n")
+    assert label_file(agent, source, output, REFUND)[:2] == (7, 5)
+    rows = read(output)
+    assert [bool(row["refund"]) for row in rows] == [True] + [False] * 5 + [True]
+    reasons = [
+        "row 3: the column",
+        "row 4: a quote",
+        "row 5: it has 3",
+        "row 6: it is not UTF-8",
+        "row 7: this",
+    ]
+    assert all(row["laya_error"].startswith(reason) for row, reason in zip(rows[1:6], reasons, strict=True))
+    assert [row["text"] for row in rows[2:4]] == ['3,"open', "4,a,b"]
+
+
+def test_a_student_answers_its_own_and_names_its_fallback(cli, checkpoint, questions_file, source, output):
+    student = tiny.build(source.with_name("student"), questions=REFUND)
+    given = ["label", source, "-m", student, "-o", output, "--overwrite"]
+    assert "did not learn" in cli(*given, "-q", questions_file).stderr and not output.exists()
+    cli(*given)
+    assert list(read(output)[0])[2:] == ["refund", "refund_confidence", "refund_probability", "laya_error"]
+    cli(*given, "-q", questions_file, "--fallback", checkpoint)
+    assert {row["team_model"] for row in read(output)} == {str(checkpoint)}
+    source.write_text("id,text\n1,\n")
+    assert cli(*given).exit_code == 1
+
+
+def test_a_full_disk_at_every_step_loses_and_doubles_nothing(agent, source, tmp_path, monkeypatch):
+    label_file(agent, source, tmp_path / "whole.csv", REFUND, workers=in_fours)
+    for failing in itertools.count():
+        output, calls = tmp_path / f"{failing}.csv", itertools.count()
+
+        def step(real, calls=calls, failing=failing):
+            def call(*arguments):
+                if next(calls) == failing:
+                    raise OSError(errno.ENOSPC, "No space left on device")
+                return real(*arguments)
+
+            return call
+
+        with monkeypatch.context() as patch:
+            patch.setattr(os, "fsync", step(lambda descriptor: None))
+            patch.setattr(os, "replace", step(os.replace))
+            try:
+                label_file(agent, source, output, REFUND, workers=in_fours)
+                break
+            except OSError:
+                assert not output.exists()
+        with output.with_name(f"{output.name}.partial").open("ab") as file:
+            file.write(b'9,"torn' * bool(file.tell()))
+        label_file(agent, source, output, REFUND, workers=in_fours)
+        assert output.read_bytes() == (tmp_path / "whole.csv").read_bytes()
+    assert failing > 10
+
+
+KILLED = """
+import os, signal, sys
+from laya_mlx.cli import main
+from laya_mlx.data.job import Job
+
+record = Job._record
+Job._record = lambda job: os.kill(os.getpid(), signal.SIGKILL) if job.progress.rows > 8 else record(job)
+main(sys.argv[1:])
+"""
+
+
+def test_the_same_command_resumes_after_a_kill(cli, checkpoint, questions_file, source, output):
+    given = ["label", source, "-m", checkpoint, "-q", questions_file, "-o", output]
+    assert subprocess.run([sys.executable, "-c", KILLED, *given]).returncode == -signal.SIGKILL
+    assert not output.exists()
+    assert "10 rows" in (said := cli(*given).stderr) and "(8 in an earlier run)" in said
+    assert [row["id"] for row in read(output)] == [str(n) for n in range(10)]
+    assert "(10 in an earlier run)" in cli(*given).stderr
+
+
+@pytest.mark.parametrize("change", ["input", "questions", "model", "calibration", "columns", "edited"])
+def test_a_different_job_is_not_resumed(agent, checkpoint, source, output, stopped, tmp_path, change):
+    questions = {"refund": REFUND["refund"] | {"instructions": "Late?"}} if change == "questions" else REFUND
+    if change == "input":
+        source.write_text(source.read_text().replace("order 9", "order 0"))
+    elif change == "model":
+        agent = laya_mlx.load(tiny.build(tmp_path / "other", seed=1))
+    elif change == "calibration":
+        (tmp_path / "c.json").write_text('{"temperature": [2, 2, 2]}')
+        agent, change = laya_mlx.load(checkpoint, calibration=tmp_path / "c.json"), "model"
+    elif change == "edited":
+        stopped.write_bytes(stopped.read_bytes().replace(b"order 1", b"order 7"))
+    before, column = stopped.read_bytes(), "id" if change == "columns" else None
+    with pytest.raises(InputError, match=f"cannot resume .* {change}; "):
+        label_file(agent, source, output, questions, column=column)
+    assert stopped.read_bytes() == before
+    assert label_file(agent, source, output, questions, column=column, overwrite=True)[:3] == (10, 0, 0)
+    assert len(read(output)) == 10
+
+
+def test_other_files_are_not_overwritten(agent, source, output):
+    output.write_text("mine")
+    with pytest.raises(InputError, match="exists"):
+        label_file(agent, source, output, REFUND)
+    with pytest.raises(InputError, match="the output is the input"):
+        label_file(agent, source, source, REFUND, overwrite=True)
+    with pytest.raises(KeyboardInterrupt):
+        label_file(agent, source, output, REFUND, overwrite=True, workers=stop_after_four)
+    assert output.read_text() == "mine"
+    assert label_file(agent, source, output, REFUND, overwrite=True).resumed == 4
+
+
+def test_a_second_writer_and_a_changing_input_are_refused(agent, source, output):
+    def meddle(agent, task, records):
+        with pytest.raises(InputError, match="another process"):
+            label_file(agent, source, output, REFUND)
+        yield from in_fours(agent, task, records)
+        source.write_text("id,text\n0,new\n")
+
+    with pytest.raises(InputError, match="changed while"):
+        label_file(agent, source, output, REFUND, workers=meddle)
+
+
+def test_a_version_1_job_resumes(agent, checkpoint, source, output):
+    """The format is spelt out here, so that a change to it fails."""
+
+    def mark(value):
+        return hashlib.sha256(value if isinstance(value, bytes) else json.dumps(value).encode()).hexdigest()
+
+    files = ["encoder/config.json", "model.safetensors", "rl_agent_config.json"]
+    files += ["tokenizer/tokenizer.json", "tokenizer/tokenizer_config.json"]
+    columns = ["id", "text", "refund", "refund_confidence", "refund_probability", "laya_error"]
+    done = ",".join(columns).encode() + b"\r\n0,order 0,true,0.75,0.75,\r\n"
+    identity = {
+        "input": mark(source.read_bytes()),
+        "questions": mark(REFUND),
+        "model": mark([*(mark((checkpoint / name).read_bytes()) for name in files), [1.0] * 3, []]),
+        "columns": mark(["text", columns]),
+    }
+    progress = {"rows": 1, "failed": 0, "size": len(done), "crc32": zlib.crc32(done)}
+    output.with_name("out.csv.partial").write_bytes(done + b"1,ord")
+    journal = output.with_name(".out.csv.job.json")
+    journal.write_text(json.dumps({"version": 2}))
+    with pytest.raises(InputError, match="newer release"):
+        label_file(agent, source, output, REFUND)
+    journal.write_text(json.dumps({"version": 1, "identity": identity, "progress": progress}))
+    assert label_file(agent, source, output, REFUND).resumed == 1
+    assert output.read_bytes().startswith(done + b"1,order 1,") and len(read(output)) == 10
+
+
+def test_the_file_is_never_held_whole(agent, source, output):
+    def count_only(agent, task, records):
+        while batch := take(records, 4096):
+            yield Piece(b"", len(batch))
+
+    source.write_text("id,text\n" + f"1,{'word ' * 2000}\n" * 2000)
+    tracemalloc.start()
+    try:
+        assert label_file(agent, source, output, REFUND, workers=count_only).rows == 2000
+        assert tracemalloc.get_traced_memory()[1] < source.stat().st_size / 3
+    finally:
+        tracemalloc.stop()
