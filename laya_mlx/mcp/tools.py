@@ -1,0 +1,146 @@
+"""The tools. Their docstrings and descriptions are all that a calling model knows of them."""
+
+import time
+from importlib.metadata import version
+from typing import Annotated, Any
+
+from pydantic import Field, SkipValidation, WithJsonSchema
+
+from .. import __version__, engine, presets
+from ..agent import Agent
+from ..errors import InputError
+from ..router import Router
+
+# Declared as `str`, or the SDK would parse a text that looks like JSON and could lose part of it.
+State = Annotated[
+    str,
+    SkipValidation,
+    WithJsonSchema({"anyOf": [{"type": "string"}, {"type": "object"}, {"type": "array", "items": {}}]}),
+    Field(description="Text or JSON. A long one is read in full."),
+]
+Model = Annotated[
+    str | None, Field(description="One of laya_status's `models`. Leave out to route by language.")
+]
+Lang = Annotated[str | None, Field(description="The text's language, such as 'de'. Leave out to detect it.")]
+MinConfidence = Annotated[
+    float | None, Field(strict=True, ge=0, le=1, description="Abstain from answers less likely than this.")
+]
+Reply = dict[str, Any]
+
+
+class Tools:
+    def __init__(self, runner: Agent | Router) -> None:
+        self.runner = runner
+        self.questions = runner.questions if isinstance(runner, Agent) else None
+
+    def instructions(self) -> str:
+        about = "Laya answers closed questions about a text with probabilities, locally. It writes no text."
+        if not self.questions:
+            return about
+        return (
+            f"{about} This model learned its own questions ({', '.join(self.questions)}). Call laya_predict "
+            "without `questions` to ask them; laya_status shows their wording."
+        )
+
+    async def predict(
+        self,
+        state: State,
+        questions: dict[str, Any] | None = None,
+        model: Model = None,
+        lang: Lang = None,
+        min_confidence: MinConfidence = None,
+    ) -> Reply:
+        """Answer closed questions about a state, with a probability for every option.
+
+        `questions` maps ids of your choice to questions of three types:
+        {"type": "choice", "instructions": "Which team?", "criteria": {"billing": "charges", "it": "faults"}}
+        {"type": "score", "instructions": "How urgent?", "criteria": ["can wait", "today", "now"]}
+        {"type": "noul", "instructions": "Is a refund asked for?"}, answered with the probability of yes.
+        If laya_status lists `questions`, leave `questions` out to ask those.
+        """
+        if (asked := self.questions if questions is None else questions) is None:
+            raise InputError("this model has no questions of its own; give `questions`, or use laya_preset")
+        start = time.perf_counter()
+        result = await self.runner.apredict(state, asked, **_keywords(model, lang, min_confidence))
+        return _timed(start, **result)
+
+    async def preset(
+        self,
+        preset: str,
+        state: State,
+        model: Model = None,
+        lang: Lang = None,
+        min_confidence: MinConfidence = None,
+    ) -> Reply:
+        """Ask ready-made questions about a text. `preset` is one of:
+
+        triage: a support request's intent, urgency and frustration.
+        email: an email's department and urgency, and whether it is spam or phishing.
+        guard: whether a prompt is a jailbreak, an injection, harmful or reveals secrets.
+        moderation: whether a post is toxic, harassing, threatening or spam.
+        router: a task's difficulty and domain, for choosing a language model.
+        """
+        chosen = presets.preset(preset)
+        return await self.predict(chosen.state(state), chosen.questions(), model, lang, min_confidence)
+
+    def decide(
+        self,
+        state: State,
+        schema: dict[str, Any],
+        model: Model = None,
+        lang: Lang = None,
+        min_confidence: MinConfidence = None,
+    ) -> Reply:
+        """Fill in a JSON Schema object from a state. A field is null in `values` if the model abstains.
+
+        Each property is an enum, a boolean, or an integer with `minimum` and `maximum` (10 values at most).
+        Put its question in `description`.
+        """
+        start = time.perf_counter()
+        found = self.runner.decide(
+            state, schema, return_details=True, **_keywords(model, lang, min_confidence)
+        )
+        return _timed(start, **{key: value for key, value in vars(found).items() if key != "answers"})
+
+    def rank(
+        self,
+        query: State,
+        candidates: list[Any],
+        question: dict[str, Any] | None = None,
+        top_k: Annotated[int | None, Field(strict=True, ge=1)] = None,
+        model: Model = None,
+        lang: Lang = None,
+    ) -> Reply:
+        """Sort candidates, text or JSON, by how well each suits a query, best first. Each is read on its own.
+
+        To rank by something else, give `question`: a noul or a score, as in laya_predict, that speaks of
+        the `query` and the `candidate`.
+        """
+        start = time.perf_counter()
+        ranked = self.runner.rank(query, candidates, question, top_k, **_keywords(model, lang))
+        return _timed(start, ranked=[{k: v for k, v in one.items() if k != "result"} for one in ranked])
+
+    def status(self) -> Reply:
+        """Show the checkpoints on offer and loaded, and a distilled model's own questions. Loads nothing."""
+        runner = self.runner
+        if isinstance(runner, Router):
+            models, loaded = list(dict.fromkeys([*runner.models, *runner.loaded])), runner.loaded
+            device = engine.choose(runner.agent_kwargs["device"], None)[0]
+        else:
+            models, loaded, device = [], [runner.name], runner.device
+        return {
+            "models": models,
+            "loaded": loaded,
+            "device": str(device),
+            "questions": self.questions,
+            "package_versions": {"laya-mlx": __version__, "mlx": version("mlx"), "mcp": version("mcp")},
+        }
+
+
+def _keywords(model: str | None, lang: str | None, min_confidence: float | None = None) -> dict[str, Any]:
+    """A runner takes `model` only as the name of one of its checkpoints, never as a path or hub id."""
+    return {"model": None if model == "auto" else model, "lang": lang, "min_confidence": min_confidence}
+
+
+def _timed(start: float, **fields: Any) -> Reply:
+    return fields | {"latency_ms": round(1000 * (time.perf_counter() - start), 1)}
