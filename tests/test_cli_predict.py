@@ -28,7 +28,7 @@ def test_every_way_of_giving_a_text_answers_as_python_does(predict, agent, quest
         predict("--state-file", tmp_path / "state.json"),
         predict("--state-file", "-", input=json.dumps(TEXT)),
         predict(input=f"{TEXT}\n"),
-        predict("-", input=f"\ufeff{TEXT}\r\n".encode()),
+        predict("-", input=f"\ufeff{TEXT}\r\n\r\n".encode()),
     ]
     assert [json.loads(run.stdout) for run in runs] == [agent.predict(TEXT, questions)] * 6
 

@@ -1,6 +1,7 @@
 """The ways to give one state on the command line."""
 
 import functools
+import re
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -28,7 +29,7 @@ def state_flags(command: Callable[..., None]) -> Callable[..., None]:
         if state_file is not None:
             found = _json(state_file)
         else:
-            found = typed[0] if typed and text != "-" else _piped().replace("\r\n", "\n").removesuffix("\n")
+            found = typed[0] if typed and text != "-" else re.sub("\r\n?", "\n", _piped()).rstrip()
         if not state_text(found).strip():
             raise click.UsageError("the text is empty")
         command(state=found, **given)
