@@ -56,6 +56,8 @@ def main(
     with plain_errors():
         for label, check in _checks(models, stand_ins, recorded, only or PARTS):
             click.echo(f"{label}, {check.name}: {_verdict(check)}", err=True)
+            for failure in [] if check.ok else check.failures[:5]:
+                click.echo(f"  {failure}", err=True)
             found.append((label, check))
         facts, passed = machine(), all(check.ok for _, check in found)
         report = {
@@ -68,9 +70,6 @@ def main(
 
     header = ["checkpoint", "check", "same", *Errors._fields, "result"]
     click.echo("\n" + table(header, [_line(label, check) for label, check in found]))
-    for label, check in found:
-        for failure in [] if check.ok else check.failures[:5]:
-            click.echo(f"{label}, {check.name}, {failure}")
     click.echo(f"\n{describe(facts)}\nReport: {output}")
     raise SystemExit(0 if passed else 1)
 

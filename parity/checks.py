@@ -105,8 +105,8 @@ def check_text(
         reading.take((sample.output for sample in theirs), temperatures)
         result = _as_json(reading.result())
         result["usage"].pop("cut_questions", None)  # the reference cuts a question without saying so
-        kept = [key for key in ("answers", "usage") if key in record]
-        answers.note(case.name, len(theirs), difference(*({k: r[k] for k in kept} for r in (result, record))))
+        expected = {key: record[key] for key in ("answers", "usage") if key in record}
+        answers.note(case.name, len(theirs), difference({key: result[key] for key in expected}, expected))
     return rows, answers
 
 

@@ -31,7 +31,7 @@ def metaspace_tokenizer(
 
     letters = [chr(code) for start, end in _SCRIPTS for code in range(start, end)]
     pieces = list(dict.fromkeys([*(f"<0x{byte:02X}>" for byte in range(256)), *rows, *letters]))
-    unseen = (pair for pair in product(letters, repeat=2) if "".join(pair) not in rows)
+    unseen = ((a, b) for a, b in product(letters, letters) if a + b not in rows)
     filler = list(islice(unseen, size - len(_SPECIAL) - len(pieces)))
     pieces += map("".join, filler)
     # Shuffled, so that English text reads rows from all over the table.

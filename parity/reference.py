@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -40,6 +41,7 @@ def linked(folder: Path) -> Iterator[Path]:
 
 
 def load_reference(folder: Path) -> Any:
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # idle threads would spin against MLX's
     import laya
 
     with linked(folder) as links:
