@@ -1,8 +1,10 @@
 """The shapes of requests and responses, which also make the OpenAPI description."""
 
+from collections.abc import Callable
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, WrapValidator
+from pydantic_core import PydanticCustomError
 
 from ..errors import InputError
 from ..options import Overflow
@@ -10,7 +12,21 @@ from ..questions import MAX_QUESTIONS
 from .replies import Refusal
 
 MAX_STATES = 1024
-Text = str | dict[str, Any] | list[Any]
+
+
+def _or_say(message: str) -> WrapValidator:
+    """One plain message for a union, in place of one for each of its branches."""
+
+    def validate(value: Any, handler: Callable[[Any], Any]) -> Any:
+        try:
+            return handler(value)
+        except ValidationError:
+            raise PydanticCustomError("wrong_type", f"Input should be {message}") from None
+
+    return WrapValidator(validate)
+
+
+Text = Annotated[str | dict[str, Any] | list[Any], _or_say("a string, an object or an array")]
 
 
 class _Question(BaseModel):
@@ -20,7 +36,9 @@ class _Question(BaseModel):
 
 class Choice(_Question):
     type: Literal["choice"]
-    criteria: dict[str, Text | None] | list[str]
+    criteria: Annotated[
+        dict[str, Text | None] | list[str], _or_say("a map of labels to descriptions, or a list of labels")
+    ]
 
 
 class Score(_Question):
@@ -34,7 +52,7 @@ class Noul(_Question):
 
 
 class Ask(BaseModel):
-    """What the three routes share. Unknown fields are ignored."""
+    """What the three routes share. Other fields are ignored, `batch_size` too: requests share batches."""
 
     model_config = ConfigDict(strict=True)
     questions: dict[str, Annotated[Choice | Score | Noul, Field(discriminator="type")]] = Field(
@@ -46,7 +64,6 @@ class Ask(BaseModel):
     lang_guess: str | None = None
     max_len: int | None = Field(None, ge=16)
     head_max_len: int | None = Field(None, ge=1)
-    batch_size: int | None = Field(None, ge=1)
     min_confidence: float | None = Field(None, ge=0, le=1)
     overflow: Overflow = "read"
     explain: bool = False
