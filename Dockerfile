@@ -1,0 +1,16 @@
+FROM python:3.11-slim-bookworm
+
+COPY . /src
+RUN pip install --no-cache-dir "/src[serve]" \
+    && useradd --uid 1000 --create-home laya \
+    && install -d -o laya -m 700 /data
+
+USER laya
+WORKDIR /data
+VOLUME /data
+# A published port reaches only a server on every interface, so the container needs LAYA_API_KEY to start.
+ENV HF_HOME=/data/huggingface LAYA_HOST=0.0.0.0 LAYA_PORT=8000
+EXPOSE 8000
+HEALTHCHECK --start-period=10m CMD ["python", "-c", "import http.client as h, os; c = h.HTTPConnection('127.0.0.1', int(os.environ['LAYA_PORT'])); c.request('GET', '/health'); raise SystemExit(c.getresponse().status != 200)"]
+ENTRYPOINT ["laya-mlx"]
+CMD ["serve"]
