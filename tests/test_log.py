@@ -9,8 +9,10 @@ from contextlib import closing
 import pytest
 
 import laya_mlx
+from laya_mlx.data.labelled import read_examples
 from laya_mlx.log import DecisionLog, LogError, read_log
 from laya_mlx.log.replay import verdict
+from laya_mlx.questions import parse_questions
 from tests import tiny
 
 STATES = ["My card was charged twice", {"subject": "Log in", "body": "The app shows an error"}, "ok \ud83d"]
@@ -180,3 +182,14 @@ def test_new_questions_go_to_the_logged_model(cli, path, logged, tmp_path):
     file.write_text(json.dumps({"team": {"type": "choice", "instructions": "Who?", "criteria": ["legal"]}}))
     summary = cli("log", "replay", path, "-q", file).output
     assert summary.startswith("team: 3 of 3 would change") and "-> legal  such as #" in summary
+
+
+def test_an_export_is_what_distill_reads(questions, cli, path, logged):
+    asked, output = parse_questions(questions), path.with_name("traffic.jsonl")
+    cli("log", "export", path, "--as", "states", "-o", output)
+    assert [one.state for one in read_examples(output, asked, labels_required=False)] == STATES
+    cli("log", "export", path, "--as", "labels", "-o", output)
+    for example, result in zip(read_examples(output, asked), logged, strict=True):
+        for question in asked:
+            label = question.labels[example.targets[question.id].argmax()]
+            assert label == str(verdict(result["answers"][question.id])).lower()

@@ -1,6 +1,7 @@
 """The engine is held still while requests queue, so nothing here depends on timing."""
 
 import json
+import re
 import signal
 import socket
 from concurrent.futures import ThreadPoolExecutor
@@ -8,8 +9,10 @@ from contextlib import closing
 from sqlite3 import connect
 
 import pytest
+from click.testing import CliRunner
 from prometheus_client.parser import text_string_to_metric_families
 
+import bench.serve
 from laya_mlx.engine.program import Program
 from laya_mlx.log import read_log
 from tests import tiny
@@ -78,9 +81,10 @@ def test_a_short_request_is_answered_while_a_long_one_still_runs(checkpoint, poo
         return forward(self, rows)
 
     with running(checkpoint) as http:
+        http.service.models.runner.batch_size = 16
         monkeypatch.setattr(Program, "__call__", first_pass_only)
         with engine_held():
-            long = pool.submit(ask, http, state=" ".join(map(str, range(1500))), batch_size=16)
+            long = pool.submit(ask, http, state=" ".join(map(str, range(1500))))
             until(lambda: queued() == 1)
             short = pool.submit(ask, http)
             until(lambda: queued() == 2)
@@ -164,3 +168,17 @@ def test_every_answered_request_is_in_the_log_after_kill_9(checkpoint, tmp_path,
         http.process.kill()
         assert all(client.exception() for client in clients)
     assert answered.items() <= {one.request_id: one.state for one in read_log(log)}.items()
+
+
+def test_the_benchmark_reports_on_each_target(checkpoint):
+    flags = ["--model", str(checkpoint), "--seconds", "0.1", "--rounds", "1"]
+    report = CliRunner().invoke(bench.serve.main, flags, catch_exceptions=False).output
+    assert re.search(r"64 clients with no error +\| 0 errors", report)
+    assert "predict_batch" in report and "added to one call" in report
+
+
+def test_a_decision_that_cannot_be_logged_is_not_given(checkpoint, tmp_path, caplog):
+    with running(checkpoint, log=str(tmp_path / "decisions.db")) as http:
+        http.service.log.close()
+        assert ask(http).status_code == 500
+    assert "cannot use the decision log" in caplog.text

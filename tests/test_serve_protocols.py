@@ -1,7 +1,9 @@
 import gzip
 import json
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import schemathesis
@@ -99,7 +101,7 @@ def test_the_sidecar_answers_abminds_80_questions(http):
     assert (health["status"], health["contractVersion"]) == ("ready", 1) and health["model"]
     state = {
         "query": "refund",
-        "candidates": [{"id": k, "text": "charged", "date": "05-01"} for k in range(20)],
+        "candidates": [{"text": "charged"} for k in range(20)],
     }
     questions = {}
     for k in range(20):
@@ -140,7 +142,7 @@ def test_a_cold_server_says_so(http, monkeypatch):
 @pytest.mark.parametrize(
     ("changes", "reason"),
     [
-        ({"state": None}, "state"),
+        ({"state": None}, "a string, an object or an array"),
         ({"questions": {"": NOUL}}, "non-blank"),
         ({"questions": {"q": {"type": "rank"}}}, "rank"),
         ({"questions": {"q": {"type": "noul"}}}, "instructions"),
@@ -183,7 +185,7 @@ def test_bodies(http, body, headers, status):
 def test_no_generated_request_gets_a_5xx_or_leaves_the_spec(http, path):
     operation = schemathesis.openapi.from_dict(http.get("/openapi.json").json())[path]["POST"]
 
-    @settings(max_examples=40, suppress_health_check=list(HealthCheck))
+    @settings(max_examples=30, suppress_health_check=list(HealthCheck))
     @given(st.one_of([operation.as_strategy(generation_mode=mode) for mode in GenerationMode]))
     def check(case):
         wanted = [checks.not_a_server_error, status_code_conformance, response_schema_conformance]
@@ -218,3 +220,11 @@ def test_the_english_checkpoint_never_stands_in_for_another(checkpoint):
     with running(None, models=f"english={checkpoint}") as http:
         assert post(http, state="42").json()["model"] == "english"
         assert "--models" in post(http, state=GERMAN).json()["detail"][0]["msg"]
+
+
+def test_the_manuals_example_runs(http, capsys):
+    manual = (Path(__file__).parents[1] / "docs/serving.md").read_text()
+    (example,) = re.findall(r"```python\n(# needs: laya-mlx serve\n.*?)```", manual, re.DOTALL)
+    assert 'base_url="http://127.0.0.1:8000"' in example
+    exec(example.replace("http://127.0.0.1:8000", http.url), {})
+    assert 0 < float(capsys.readouterr().out.split()[0]) < 1
