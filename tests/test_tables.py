@@ -41,7 +41,7 @@ FORMS = {
     "café, now;Billing;2,0;Yes\n;;;\nan error;technical;0;0",
     "titled.csv": "Tickets,,,\nState,Texas,,\n\n" + CLEAN,
     "typed.csv": "text, team, urgency, refund,\n"
-    '"cafe\u0301, now", billing, now, TRUE,\nan error , "technical", 0, n,',
+    '"cafe\u0301, now", billing, now, TRUE,\nan\xa0error , "technical", 0, n,',
     "tabs.tsv": CLEAN.replace(",", "\t").replace('"café\t now"', "café, now"),
     "unicode.txt": CLEAN.replace(",", "\t").replace("\t now", ", now").encode("utf-16"),
     "indexed.csv": ',state,team,urgency,refund\n0,"café, now",billing,2.0,1.0\n'

@@ -123,7 +123,7 @@ class _Labels:
             raise InputError(f"{some([cell])} could be any of {some(self.question.labels[i] for i in found)}")
         if self.question.type == "noul":
             advice = "use yes or no, true or false, or a probability"
-        elif meant := difflib.get_close_matches(str(cell)[:200], self.names, 1):
+        elif meant := difflib.get_close_matches(str(cell)[:200], self.names, 1, 0.7):
             advice = f"did you mean {meant[0]!r}?"
         else:
             advice = f"use one of {some(self.names)}"

@@ -118,7 +118,9 @@ class Table:
         if is_blank(state):
             raise InputError(f"the column {self.column!r} is empty")
         state_text(state)
-        return unicodedata.normalize("NFC", state.strip()) if isinstance(state, str) else state
+        if isinstance(state, str):  # texts that look the same in a spreadsheet get the same answer
+            return unicodedata.normalize("NFC", state.strip()).replace("\xa0", " ")
+        return state
 
     def __iter__(self) -> Iterator[Record]:
         """Every row that holds something, the unreadable ones included."""
