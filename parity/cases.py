@@ -119,7 +119,7 @@ CASES = [
     Case("option cut", "Cold.", {"q": choice("Which?", {"long": diary(6), "short": None})}),
     Case("options collide", "Cold.", {"q": choice("Which?", _DESKS)}, {"head_max_len": 32}),
     Case(
-        "no room for the state", [_LAMP], {"q": choice("Which?", _DESKS)}, {"max_len": 42, "head_max_len": 32}
+        "no room for the state", [_LAMP], {"q": choice("Which?", _DESKS)}, {"max_len": 43, "head_max_len": 32}
     ),
     # A local layer sees 64 tokens each way, so its window only shows on rows of 66 and more.
     *(Case(f"row of {size}", diary(20), {"q": _MOOD}, {"max_len": size}) for size in (65, 66, 129, 200)),
