@@ -1,0 +1,1 @@
+"""Measure this runtime, alone or against its peers: `python -m bench`."""

@@ -1,0 +1,52 @@
+"""The reference's network as an ONNX file, with the inputs and outputs that its `ONNXAgent` expects."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+from laya_mlx import LayaError
+from laya_mlx.files import whole
+from parity.reference import fingerprint, load_reference
+from parity.stand_ins import cache_folder
+
+
+def exported(folder: Path) -> Path:
+    """Export on first use, in another process, so that PyTorch's threads and memory go with it."""
+    home = cache_folder() / "onnx" / fingerprint(folder, "laya", "torch", "transformers")
+    if not home.is_dir():
+        print(f"Exporting to ONNX, once, into {home}", file=sys.stderr)
+        with whole(home) as draft:
+            draft.mkdir()
+            command = [sys.executable, "-m", __name__, str(folder.resolve()), str(draft / "laya.onnx")]
+            done = subprocess.run(command, cwd=Path(__file__).parent.parent, capture_output=True, text=True)
+            if done.returncode:
+                raise LayaError(f"the export to ONNX failed:\n{done.stderr[-1500:]}")
+    return home / "laya.onnx"
+
+
+def _export(folder: Path, file: Path) -> None:
+    import torch
+
+    rows, tokens, options = map(torch.export.Dim, ("rows", "tokens", "options"))
+    mask = torch.ones(2, 150, dtype=torch.long)
+    mask[1, 100:] = 0
+    inputs = {
+        "input_ids": (torch.full((2, 150), 9), {0: rows, 1: tokens}),
+        "attention_mask": (mask, {0: rows, 1: tokens}),
+        "marker_pos": (torch.tensor([[3, 5, 7]] * 2), {0: rows, 1: options}),
+        "marker_mask": (torch.ones(2, 3, dtype=torch.bool), {0: rows, 1: options}),
+        "qtype": (torch.tensor([0, 1]), {0: rows}),
+    }
+    examples, shapes = zip(*inputs.values(), strict=True)
+    torch.onnx.export(
+        load_reference(folder).model,
+        examples,
+        file,
+        input_names=list(inputs),
+        output_names=["logits", "act_logits"],
+        dynamic_shapes=shapes,
+    )
+
+
+if __name__ == "__main__":
+    _export(*map(Path, sys.argv[1:]))

@@ -1,0 +1,120 @@
+"""The contenders: how each is set up, and the process that holds it."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, Self
+
+from laya_mlx import InputError, LayaError
+
+from .onnx_export import exported
+
+ROOT = Path(__file__).parent.parent
+OURS = "this runtime"
+PEERS = ("torch", "onnx", "incumbent", "incumbent-shipped")
+# Alternatives for the GPU that only a timing on a Mac can decide between.
+STRATEGIES: dict[str, dict[str, Any]] = {
+    "window": {},
+    "banded mask": {"banded": True},
+    "slack 0": {"slack": 0},
+    "slack 256": {"slack": 256},
+    "slack unbounded": {"slack": 2**30},
+}
+
+
+@dataclass(frozen=True)
+class Contender:
+    name: str
+    library: str
+    precision: str
+    keywords: dict[str, Any] = field(default_factory=dict)  # for its constructor
+    python: str | None = None  # the interpreter of its own environment
+    our_blas: bool = False
+    sorting: dict[str, Any] | None = None  # the keywords of `predict_batch` that spare it most padding
+    slow: bool = False  # runs only the short question, and only the fewest repeats
+
+
+def installed(incumbent: str | None) -> list[str]:
+    there = {"torch": find_spec("laya"), "onnx": find_spec("laya") and find_spec("onnxruntime")}
+    there_too = {"incumbent": incumbent, "incumbent-shipped": incumbent and sys.platform == "linux"}
+    return [name for name, found in (there | there_too).items() if found]
+
+
+def contenders(
+    folder: Path, against: Collection[str], incumbent: str | None, device: str, dtype: str
+) -> list[Contender]:
+    """Ours first, then each peer at its best settings for the device."""
+    for name in set(against) - set(installed(incumbent)):
+        raise InputError(
+            f"cannot race {name!r}. The peers are {', '.join(PEERS)}: the first two need "
+            "`pip install -e '.[bench]'`, and the others --incumbent (the last one is for Linux only)"
+        )
+    gpu = device == "gpu"
+    # A CPU gains nothing from a batch of states, and pays for its padding.
+    unpadded, fours = {"batch_size": 1}, {"batch_size": 4, "sort_by_length": True}
+    sorting = fours if gpu else unpadded
+    found = [Contender(OURS, "laya-mlx", dtype, {"device": device, "dtype": dtype})]
+    if "torch" in against:
+        place, precision = ("mps", "mixed") if gpu else ("cpu", "float32")
+        found.append(Contender("PyTorch laya", "torch", precision, {"device": place}, sorting=sorting))
+    if "onnx" in against:
+        keywords = {"onnx_path": str(exported(folder))}
+        found.append(Contender("ONNX Runtime laya", "onnxruntime", "float32", keywords, sorting=unpadded))
+    tuned = {"device": device, "dtype": dtype, "cache_prompts": True, "batch_size": 64 if gpu else 16}
+    theirs = Contender("incumbent", "laya-mlx", dtype, tuned, incumbent, sorting=sorting)
+    if "incumbent" in against:
+        lend = sys.platform == "linux" and not gpu
+        found.append(replace(theirs, name="incumbent, our BLAS", our_blas=True) if lend else theirs)
+    if "incumbent-shipped" in against:
+        found.append(Contender("incumbent, as shipped", "laya-mlx", "float16", {}, incumbent, slow=True))
+    return found
+
+
+class Process:
+    """A contender's process. It is frozen between requests, so that its idle threads cannot spin."""
+
+    def __init__(self, contender: Contender) -> None:
+        self.contender = contender
+        self.log = tempfile.TemporaryFile("w+")  # noqa: SIM115
+        self.child = subprocess.Popen(
+            [contender.python or sys.executable, "-P", str(ROOT / "bench/child.py")],
+            env=os.environ | {"PYTHONPATH": "" if contender.python else str(ROOT)},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self.log,
+            text=True,
+        )
+
+    def load(self, folder: Path) -> dict[str, Any]:
+        who = self.contender
+        return self.ask(
+            "load", library=who.library, folder=str(folder), keywords=who.keywords, our_blas=who.our_blas
+        )
+
+    def ask(self, method: str, **arguments: Any) -> Any:
+        assert self.child.stdin and self.child.stdout
+        self.child.send_signal(signal.SIGCONT)
+        with suppress(BrokenPipeError):
+            print(json.dumps([method, arguments]), file=self.child.stdin, flush=True)
+        reply = self.child.stdout.readline()
+        self.child.send_signal(signal.SIGSTOP)
+        if not reply:
+            self.log.seek(0)
+            raise LayaError(f"{self.contender.name} stopped:\n{self.log.read()[-1500:]}")
+        return json.loads(reply)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.child.kill()
+        self.child.communicate()
+        self.log.close()
