@@ -1,8 +1,9 @@
 """A student answers only what it learned. With a teacher behind it, the rest goes there."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from .errors import InputError
 from .options import Options, check_probability
@@ -83,12 +84,24 @@ class Fallback:
         for key, found in opinion["answers"].items():
             found.setdefault("model", name)
             result["answers"][key] = found
-        first, usage = result["usage"], opinion["usage"]
-        cut = [key for key in first.get("truncated_questions", []) if key not in opinion["answers"]]
-        usage["input_tokens"] += first["input_tokens"]
-        if cut:
-            usage["truncated"], usage["truncated_questions"] = True, cut + usage["truncated_questions"]
-            usage["state_tokens_dropped"] = max(usage["state_tokens_dropped"], first["state_tokens_dropped"])
-        result["usage"] = usage
+        own: Any = result["usage"]
+        theirs: Any = opinion["usage"]
+        for name, sample in (own | theirs).items():
+            empty = type(sample)()
+            own[name] = _joined(name, own.get(name, empty), theirs.get(name, empty), opinion["answers"])
+        own["truncated"] = bool(own["truncated_questions"])
+        own["state_tokens_dropped"] *= own["truncated"]
+        if "tournament" in result or "tournament" in opinion:
+            first, second = result.get("tournament", {}), opinion.get("tournament", {})
+            result["tournament"] = _joined("tournament", first, second, opinion["answers"])
         if "explain" in result:
             result["explain"] += opinion.get("explain", [])
+
+
+def _joined(name: str, student: Any, teacher: Any, replaced: Container[Any]) -> Any:
+    """One entry of a result. What the student noted about an answer goes when the teacher replaces it."""
+    if isinstance(student, list):
+        return [key for key in student if key not in replaced] + teacher
+    if isinstance(student, dict):
+        return {key: note for key, note in student.items() if key not in replaced} | teacher
+    return student + teacher if name == "input_tokens" else max(student, teacher)
