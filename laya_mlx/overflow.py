@@ -89,11 +89,12 @@ def plan(prompt: Prompt, source: Source, limits: Limits, options: Options) -> Pl
         )
 
     head, option_room = _fit_options(prompt, max_len - min(length, max_len // 2), options.head_max_len)
-    room = max(max_len - head, min(length, max_len // 2))
-    if head + room > (options.max_len or limits.positions):
+    longest = options.max_len or limits.positions  # long wording stretches a row of no set size
+    room = min(max(max_len - head, max_len // 2), longest - head)
+    if room < length and room < len(source.pinned) + 8:
         raise TooLongError(
             f"question {prompt.question.id!r} takes {head:,} tokens, too many for a row of "
-            f"{options.max_len or limits.positions:,}; shorten its instructions or options"
+            f"{longest:,}; shorten its instructions or options"
         )
     if length <= min(room, window or room):
         return Plan(prompt, [(0, length)], (), option_room)
