@@ -14,9 +14,6 @@ def command(model: ModelFlags) -> None:
     Example, in a client's settings:
       {"mcpServers": {"laya": {"command": "laya-mlx", "args": ["mcp", "--model", "starter"]}}}
     """
-    if not model.model and (model.subfolder or model.calibration or model.fallback):
-        raise click.UsageError("--subfolder, --calibration and --fallback need --model")
     from ..mcp import DecisionServer
-    from ..router import Router
 
-    DecisionServer(model.load() if model.model else Router(agent_kwargs=model.keywords)).run()
+    DecisionServer(model.runner()).run()

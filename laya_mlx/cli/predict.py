@@ -49,15 +49,13 @@ def command(
     asked = read_questions(questions) if questions else None
     if preset:
         asked, state = PRESETS[preset].questions(), PRESETS[preset].state(state)
-    if model.model or model.subfolder or model.calibration:  # each of these belongs to one checkpoint
+    if model.model or model.subfolder:  # --subfolder alone names a part of the published bundle
         agent = model.load()
         result = agent.predict(state, own_questions(agent) if asked is None else asked, **keywords)
     elif asked is None:
         raise click.UsageError("give --questions FILE or --preset NAME, or try --model starter")
     else:
-        from ..router import Router
-
-        result = Router(agent_kwargs=model.keywords).predict(state, asked, **keywords)
+        result = model.runner().predict(state, asked, **keywords)
     if as_json or not sys.stdout.isatty():
         print_json(result)
     else:

@@ -79,20 +79,19 @@ def command(model: ModelFlags, api_key_file: str | None, print_service: str | No
     if api_key_file:
         key = decode(read_bytes(api_key_file), api_key_file).strip()
     settings = Settings(api_key=key, **given)
-    if not model.model and (model.subfolder or model.calibration or model.fallback):
-        raise click.UsageError("--subfolder, --calibration and --fallback need --model")
+    name = None if model.routed else model.model
     if print_service:
         if key and not api_key_file:
             raise click.UsageError("others can read a service file; put the key in --api-key-file instead")
         click.echo(getattr(units, print_service)(_command_line(), Path.cwd()), nl=False)
         return
-    for name in _NO_EFFECT:
-        if os.environ.get(f"LAYA_{name}"):
-            warnings.warn(f"LAYA_{name} has no effect on this server", stacklevel=1)
+    for variable in _NO_EFFECT:
+        if os.environ.get(f"LAYA_{variable}"):
+            warnings.warn(f"LAYA_{variable} has no effect on this server", stacklevel=1)
     with needs_extra("serve"):
         from ..serve.models import Models
         from ..serve.run import serve
-    serve(lambda: Models(model.model, model.keywords, settings), settings)
+    serve(lambda: Models(name, model.keywords, settings), settings)
 
 
 def _command_line() -> list[str]:

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any
@@ -13,6 +14,7 @@ from ..files import read_json
 
 if TYPE_CHECKING:
     from ..agent import Agent
+    from ..router import Router
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,18 @@ class ModelFlags:
         from ..agent import load
 
         return load(self.model or "english", **self.keywords)
+
+    @property
+    def routed(self) -> bool:
+        """With no --model, a text's language picks the checkpoint."""
+        if not self.model and (self.subfolder or self.calibration or self.fallback):
+            raise click.UsageError("--subfolder, --calibration and --fallback need --model")
+        return not self.model
+
+    def runner(self) -> "Agent | Router":
+        from ..router import Router
+
+        return Router(agent_kwargs=self.keywords) if self.routed else self.load()
 
 
 _MODEL_FLAGS = [
@@ -90,5 +104,7 @@ def own_questions(agent: "Agent") -> dict[str, Any]:
 
 
 def print_json(value: Any) -> None:
+    """Readable in any script, with the characters that can steer a terminal escaped."""
     text = json.dumps(value, indent=2, ensure_ascii=False)
+    text = re.sub("[\x7f-\x9f\u202a-\u202e\u2066-\u2069]", lambda found: f"\\u{ord(found[0]):04x}", text)
     click.echo(text.encode("utf-8", "backslashreplace"))
