@@ -1,0 +1,108 @@
+"""Packing, the device's operations and the precision never change an answer beyond rounding."""
+
+import mlx.core as mx
+import numpy as np
+import pytest
+import safetensors.numpy
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import laya_mlx
+from laya_mlx.calibration import softmax
+from laya_mlx.engine import cpu
+from laya_mlx.engine.packing import Policy, deal, group
+from laya_mlx.engine.program import GPU_POLICY
+from laya_mlx.model.ops import Ops
+from laya_mlx.prompt import Row
+from tests import tiny
+
+
+def rows_of(lengths):
+    rng = np.random.default_rng(0)
+    return [
+        Row(
+            tuple(rng.integers(4, 400, length).tolist()),
+            tuple(range(1, min(length, 2 + length % 5))),
+            length % 3,
+        )
+        for length in lengths
+    ]
+
+
+def odds(agent, rows):
+    return np.concatenate([softmax(output.logits) for output in agent.forward(rows)])
+
+
+def placed(checkpoint, policy, ops=None, dtype="float32"):
+    agent = laya_mlx.load(checkpoint, dtype=dtype, exact_dtype=True)
+    agent.program.policy = policy
+    agent.program.model.ops = ops or agent.program.model.ops
+    return agent
+
+
+@pytest.fixture(scope="module")
+def plain(checkpoint):
+    """One row a pass, on stock operations with the window spelt out."""
+    return placed(checkpoint, Policy(tokens=1, slack=0), Ops(banded=True))
+
+
+@settings(max_examples=12)
+@given(st.lists(st.integers(2, 330), min_size=1, max_size=7), st.sampled_from([0, 40, 4096]), st.booleans())
+def test_packing_never_changes_an_answer(checkpoint, plain, lengths, slack, stock):
+    rows = rows_of(lengths)
+    packed = placed(checkpoint, Policy(600, slack, lanes=1 if stock else 2), Ops() if stock else None)
+    np.testing.assert_allclose(odds(packed, rows), odds(plain, rows), atol=1e-4)
+
+
+@pytest.mark.parametrize("banded", [False, True])
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float16", 0.02), ("bfloat16", 0.1)])
+def test_the_gpus_policy_holds_in_half_precision(checkpoint, plain, banded, dtype, tolerance):
+    """Beside the short row, padding fills whole sliding windows."""
+    rows = rows_of([8, 128, 160, 256])
+    half = placed(checkpoint, GPU_POLICY, Ops(banded=banded), dtype)
+    assert 0 < np.abs(odds(half, rows) - odds(plain, rows)).max() < tolerance
+
+
+def test_float16_stays_float16_until_the_scorer(checkpoint):
+    seen = []
+
+    class Watching(Ops):
+        def linear(self, x, weight, add=None):
+            seen.append(x.dtype)
+            return super().linear(x, weight, add)
+
+    placed(checkpoint, GPU_POLICY, Watching(), "float16").forward(rows_of([70, 9]))
+    assert seen == [mx.float16] * (len(seen) - 4) + [mx.float32] * 4
+
+
+def test_huge_head_activations_do_not_overflow_float16(tmp_path):
+    folder = tiny.build(tmp_path / "loud")
+    tensors = safetensors.numpy.load_file(folder / "model.safetensors")
+    tensors["head.layers.0.linear2.bias"] *= 10_000
+    tensors["act_head.2.weight"] *= 200
+    safetensors.numpy.save_file(tensors, folder / "model.safetensors")
+    half, full = (laya_mlx.load(folder, dtype=dtype, exact_dtype=True) for dtype in ("float16", "float32"))
+    [got], [wanted] = half.forward(rows_of([20])), full.forward(rows_of([20]))
+    assert np.abs(wanted.action_logits).max() > 5000
+    np.testing.assert_allclose(got.action_logits, wanted.action_logits, rtol=0.01)
+    assert got.act == wanted.act
+
+
+def test_the_cpus_polynomials_are_close_everywhere():
+    x = mx.array(np.r_[np.linspace(-12, 12, 20_001), -3e4, 3e4, -1e12, 1e12].astype(np.float32))
+    np.testing.assert_allclose(cpu.CpuOps().gelu(x), Ops().gelu(x), atol=3e-6, rtol=1e-6)
+    z = np.r_[np.linspace(0, 120, 20_001), 1e4, 1e30].astype(np.float32)
+    np.testing.assert_allclose(
+        cpu.falloff(mx.array(z) * cpu.DECAY_RATE + cpu.DECAY_START), np.exp(-z), atol=4e-6
+    )
+
+
+@given(st.lists(st.integers(1, 500), min_size=1, max_size=60), st.integers(1, 8), st.integers(0, 300))
+def test_every_row_is_dealt_once_within_the_slack(lengths, lanes, slack):
+    hands = deal(lengths, lanes)
+    assert sorted(index for hand in hands for index in hand) == list(range(len(lengths)))
+    for hand in hands:
+        sizes = [lengths[index] for index in hand]
+        parts = [sizes[part] for part in group(sizes, slack)]
+        assert sum(parts, []) == sizes
+        assert all(len(part) * max(part) - sum(part) <= slack for part in parts)
