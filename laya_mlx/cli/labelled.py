@@ -1,4 +1,4 @@
-"""What `eval` and `calibrate` share: a labelled file, its questions, and the model."""
+"""What the commands that read labels share: a labelled file, its questions, and the model."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -26,6 +26,18 @@ def labelled_flags(command: Callable[..., None]) -> Callable[..., None]:
     return file_argument(questions_flag(column_flag(_labels_flag(command))))
 
 
+def label_columns(labels: tuple[str, ...], asked: dict[str, Any]) -> dict[str, str]:
+    from ..data.table import some
+
+    columns = {}
+    for given in labels:
+        key, _, name = given.partition("=")
+        if key not in asked or not name:
+            raise click.UsageError(f"--labels takes QUESTION=COLUMN, and the questions are {some(asked)}")
+        columns[key] = name
+    return columns
+
+
 def load_labelled(
     model: ModelFlags, file: Path, questions: str | None, column: str | None, labels: tuple[str, ...]
 ) -> tuple["Agent", list["Example"], dict[str, Any]]:
@@ -37,12 +49,7 @@ def load_labelled(
     table = Table(file, column)
     agent = None if questions else model.load()
     asked = own_questions(agent) if agent else read_questions(str(questions))
-    columns = {}
-    for given in labels:
-        key, _, name = given.partition("=")
-        if key not in asked or not name:
-            raise click.UsageError(f"--labels takes QUESTION=COLUMN, and the questions are {some(asked)}")
-        columns[key] = name
+    columns = label_columns(labels, asked)
     if agent:
         present = {key: spec for key, spec in asked.items() if key in columns or table.find(key)}
         if not present:

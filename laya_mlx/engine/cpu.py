@@ -41,9 +41,9 @@ def tails(size: mx.array) -> mx.array:
 
 
 @lru_cache(16)
-def _turns(length: int, size: int, theta: float) -> tuple[np.ndarray, np.ndarray]:
+def _turns(length: int, size: int, theta: float, turn: int) -> tuple[np.ndarray, np.ndarray]:
     rates = 1 / np.float32(theta) ** (np.arange(0, size, 2, dtype=np.float32) / np.float32(size))
-    angles = np.arange(length, dtype=np.float32)[:, None] * rates
+    angles = np.arange(length, dtype=np.float32)[:, None] * rates * turn
     return np.stack([np.cos(angles)] * 2, 1), np.stack([-np.sin(angles), np.sin(angles)], 1)
 
 
@@ -77,9 +77,9 @@ class CpuOps(Ops):
             x, rows(weight, slice(half, None))
         )
 
-    def rope(self, x: mx.array, theta: float) -> mx.array:
+    def rope(self, x: mx.array, theta: float, turn: int = 1) -> mx.array:
         *_, length, size = x.shape
-        cos, sin = (mx.array(table[:length]) for table in _turns(1 << length.bit_length(), size, theta))
+        cos, sin = (mx.array(table[:length]) for table in _turns(1 << length.bit_length(), size, theta, turn))
         halves = mx.unflatten(x, -1, (2, size // 2))
         return (halves * cos + halves[..., ::-1, :] * sin).flatten(-2)
 

@@ -1,0 +1,41 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ..training.recipe import STUDENT, Recipe
+from .recipe import recipe_flags
+from .shared import print_json
+
+
+@click.command("distill")
+@recipe_flags(STUDENT, labels_required=False)
+@click.option("--teacher", metavar="MODEL", help="Answers wherever FILE has no label.")
+@click.option("--words", metavar="MODEL", help="Whose embeddings to start from.  [default: the teacher's]")
+@click.option("--width", default=128, show_default=True, help="The student's width, a multiple of 64.")
+@click.option("--layers", default=2, show_default=True, help="The student's encoder layers.")
+def command(
+    examples: list[Any],
+    questions: dict[str, Any],
+    output: Path,
+    recipe: Recipe,
+    teacher: str | None,
+    words: str | None,
+    width: int,
+    layers: int,
+) -> None:
+    """Train a small student that answers only your questions, on the texts in FILE.
+
+    Labels in FILE are used where there are any. If the run is killed, the same command resumes it.
+
+    \b
+    Example:
+      laya-mlx distill messages.csv --questions questions.json --teacher tuned --output student
+    """
+    from ..agent import load
+    from ..training.distill import Student, distill
+
+    report = distill(
+        load(teacher) if teacher else None, examples, questions, output, recipe, Student(width, layers, words)
+    )
+    print_json({"output": str(output)} | report)

@@ -1,0 +1,63 @@
+"""A run's progress, kept beside its output so that the same command resumes after a kill."""
+
+import hashlib
+import json
+import shutil
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from ..checkpoint.write import check_free
+from ..errors import CheckpointError, InputError
+from ..files import read_json, whole, write_json
+
+VERSION = 1
+
+
+def fingerprint(parts: Iterable[Any]) -> str:
+    digest = hashlib.sha256()
+    for part in parts:
+        if isinstance(part, Path):
+            with part.open("rb") as file:
+                digest.update(hashlib.file_digest(file, "sha256").digest())
+        else:
+            digest.update(json.dumps(part, default=np.ndarray.tolist).encode())
+    return digest.hexdigest()
+
+
+class Workspace:
+    def __init__(self, output: Path, identity: str) -> None:
+        check_free(output)
+        self.folder = output.with_name(output.name + ".partial")
+        self.stamp = {"version": VERSION, "run": identity}
+        if self.folder.exists() and (self.folder / "run.json").exists():
+            if read_json(self.folder / "run.json") != self.stamp:
+                raise InputError(
+                    f"{self.folder} holds an unfinished run with other data, questions or settings; "
+                    "repeat that command to finish it, or delete that folder"
+                )
+        else:
+            check_free(self.folder)
+
+    def save(self, name: str, arrays: Mapping[str, np.ndarray]) -> None:
+        try:
+            if not (self.folder / "run.json").exists():
+                with whole(self.folder) as draft:
+                    write_json(draft / "run.json", self.stamp)
+            with whole(self.folder / f"{name}.safetensors") as draft:
+                safetensors.numpy.save_file(dict(arrays), draft)
+        except (OSError, safetensors.SafetensorError) as error:
+            raise CheckpointError(
+                f"could not write to {self.folder}: {error}; the same command resumes"
+            ) from error
+
+    def load(self, name: str) -> dict[str, np.ndarray]:
+        path = self.folder / f"{name}.safetensors"
+        return safetensors.numpy.load_file(path) if path.exists() else {}
+
+    def remove(self) -> None:
+        shutil.rmtree(self.folder, ignore_errors=True)

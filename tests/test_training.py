@@ -1,0 +1,242 @@
+"""`train` and `distill`, on a task that a tiny model learns in seconds."""
+
+import json
+import random
+import shutil
+from dataclasses import replace
+
+import mlx.core as mx
+import numpy as np
+import pytest
+import safetensors.numpy
+
+import laya_mlx
+from laya_mlx.data.labelled import read_examples
+from laya_mlx.model.ops import Ops
+from laya_mlx.questions import parse_questions
+from laya_mlx.training.learner import Learner
+from laya_mlx.training.lessons import Lessons, split
+from laya_mlx.training.recipe import Recipe
+from laya_mlx.training.start import open_start
+from tests.tiny import QUESTIONS
+
+ASKED = {"team": QUESTIONS["team"], "refund": QUESTIONS["refund"]}
+CUES = {"billing": "card", "technical": "error", "other": "parcel"}
+
+
+def messages(count, seed=0):
+    rng = random.Random(seed)
+    for _ in range(count):
+        team, refund = rng.choice(list(CUES)), rng.random() < 0.25
+        words = [
+            *rng.sample(["my", "the", "today", "help", "order", "reply", "quick"], 3),
+            CUES[team],
+            *["money"] * refund,
+        ]
+        yield {"text": "I " + " ".join(rng.sample(words, len(words))), "team": team, "refund": refund}
+
+
+def table(path, rows):
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return path
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("training")
+    (folder / "questions.json").write_text(json.dumps(ASKED))
+    return table(folder / "train.jsonl", messages(300)), "--questions", folder / "questions.json"
+
+
+def accuracy(model):
+    rows = list(messages(60, seed=1))
+    results = laya_mlx.load(model).predict_batch([row["text"] for row in rows], ASKED)
+    return np.mean(
+        [
+            [
+                found["answers"]["team"]["choice"] == row["team"],
+                (found["answers"]["refund"]["noul"] > 0.5) == row["refund"],
+            ]
+            for row, found in zip(rows, results, strict=True)
+        ]
+    )
+
+
+def tensors(folder):
+    return safetensors.numpy.load_file(folder / "model.safetensors")
+
+
+@pytest.fixture(scope="module")
+def student(files, tmp_path_factory):
+    from click.testing import CliRunner
+
+    from laya_mlx.cli import main
+
+    output = tmp_path_factory.mktemp("student") / "student"
+    flags = ["distill", *files, "-o", output, "--width", 64, "--epochs", 10, "--dropout", 0]
+    assert CliRunner().invoke(main, list(map(str, flags)), catch_exceptions=False).exit_code == 0
+    return output
+
+
+def test_a_student_learns_from_labels_and_runs_in_pytorch(student):
+    assert accuracy(student) > 0.95
+    reference = pytest.importorskip("laya").load(
+        str(shutil.copytree(student, student.with_name("torch"))), device="cpu"
+    )
+    theirs = reference.predict("My card, I want the money", ASKED)
+    ours = laya_mlx.load(student, dtype="float32").predict("My card, I want the money", ASKED)
+    assert ours["usage"] == theirs["usage"]
+    assert ours["answers"]["team"]["probabilities"] == pytest.approx(
+        theirs["answers"]["team"]["probabilities"], abs=2e-4
+    )
+
+
+def test_a_student_learns_from_a_teacher_alone(cli, files, student, tmp_path):
+    texts = table(tmp_path / "texts.jsonl", [{"text": row["text"]} for row in messages(300, seed=2)])
+    assert "no labels" in cli("distill", texts, *files[1:], "-o", tmp_path / "out").stderr
+    flags = ["--teacher", student, "--width", 64, "--epochs", 10, "--dropout", 0]
+    report = json.loads(cli("distill", texts, *files[1:], "-o", tmp_path / "out", *flags).stdout)
+    assert report["held_out"]["agreement"] > 0.95
+    assert report["questions"]["refund"]["f1_on_yes"] > 0.9
+    assert accuracy(tmp_path / "out") > 0.95
+
+
+def test_a_student_refuses_other_questions_unless_it_has_a_fallback(student, agent):
+    alone = laya_mlx.load(student)
+    assert alone.questions == ASKED
+    assert alone.predict("my card", {"renamed": {**ASKED["team"], "option_order": [2, 1, 0]}})["answers"]
+    for other in (QUESTIONS["urgency"], {**ASKED["refund"], "instructions": "Do they not want a refund?"}):
+        with pytest.raises(ValueError, match="did not learn question 'other'"):
+            alone.predict("my card", {"other": other})
+
+    answers = laya_mlx.load(student, fallback=agent, fallback_below=0.5).predict("I card", QUESTIONS)[
+        "answers"
+    ]
+    assert [(key, found["model"]) for key, found in answers.items()] == [
+        ("team", str(student)),
+        ("urgency", agent.name),
+        ("refund", str(student)),
+    ]
+    unsure = alone.predict("", ASKED)["answers"]["team"]["answer_confidence"]
+    answer = laya_mlx.load(student, fallback=agent, fallback_below=unsure + 1e-4).predict("", ASKED)[
+        "answers"
+    ]["team"]
+    assert answer.pop("model") == agent.name
+    assert answer["probabilities"] == pytest.approx(
+        agent.predict("", ASKED)["answers"]["team"]["probabilities"], abs=2e-4
+    )
+
+
+def test_train_tunes_a_plain_encoder(cli, files, checkpoint, tmp_path):
+    encoder = shutil.copytree(checkpoint / "tokenizer", tmp_path / "encoder")
+    shutil.copy(checkpoint / "encoder/config.json", encoder)
+    plain = {
+        name.replace("encoder.", "model."): t for name, t in tensors(checkpoint).items() if "encoder." in name
+    }
+    safetensors.numpy.save_file(plain, encoder / "model.safetensors")
+    flags = ["--keep-layers", 1, "--epochs", 14, "--learning-rate", 3e-3, "--patience", 8]
+    losses = json.loads(cli("train", *files, "-m", encoder, "-o", tmp_path / "out", *flags).stdout)[
+        "validation_loss"
+    ]
+    assert min(losses) < losses[0] / 2
+    assert accuracy(tmp_path / "out") > 0.9
+
+
+@pytest.mark.parametrize(("layers", "changed"), [("head", set()), ("1", {"layers.2", "final_norm.weight"})])
+def test_only_the_chosen_layers_learn(cli, files, checkpoint, tmp_path, layers, changed):
+    cli(
+        "train",
+        *files,
+        "-m",
+        checkpoint,
+        "-o",
+        tmp_path / "out",
+        "--layers",
+        layers,
+        "--epochs",
+        0.2,
+        "--learning-rate",
+        0.01,
+    )
+    before, after = tensors(checkpoint), tensors(tmp_path / "out")
+    moved = {name for name in before if not np.array_equal(before[name], after[name])}
+    assert "scorer.1.weight" in moved
+    assert {".".join(name.split(".")[1:3]) for name in moved if name.startswith("encoder.")} == changed
+
+
+def test_a_killed_run_resumes_to_the_same_weights(cli, files, checkpoint, tmp_path, monkeypatch):
+    command = ["train", *files, "-m", checkpoint, "--epochs", 0.5, "--patience", 8, "--dropout", 0.1, "-o"]
+    cli(*command, tmp_path / "whole")
+    step, counts = Learner.step, []
+
+    def dying(self, lessons, count, *rest):
+        counts.append(count)
+        if len(counts) == 10:
+            raise KeyboardInterrupt
+        return step(self, lessons, count, *rest)
+
+    monkeypatch.setattr(Learner, "step", dying)
+    assert cli(*command, tmp_path / "out").exit_code == 1
+    assert not (tmp_path / "out").exists()
+    assert json.loads((tmp_path / "out.partial/run.json").read_text())["version"] == 1
+    assert "unfinished run" in cli(*command, tmp_path / "out", "--seed", 1).stderr
+    assert cli(*command, tmp_path / "out").exit_code == 0
+    assert counts.count(1) == 1
+    for name, tensor in tensors(tmp_path / "whole").items():
+        np.testing.assert_allclose(
+            tensors(tmp_path / "out")[name], tensor, atol=0 if mx.default_device() == mx.cpu else 1e-3
+        )
+    assert not (tmp_path / "out.partial").exists()
+
+
+def test_training_refuses_what_it_cannot_learn_from(cli, files, checkpoint, tmp_path):
+    def error(rows, *flags):
+        return cli(
+            "train",
+            table(tmp_path / "t.jsonl", rows),
+            *files[1:],
+            "-m",
+            checkpoint,
+            "-o",
+            tmp_path / "o",
+            *flags,
+        ).stderr
+
+    assert "at least 10" in error(messages(5))
+    assert "--max-len" in error([*messages(20), {"text": "card " * 600, "team": "billing", "refund": False}])
+    assert "epochs" in error(messages(20), "--epochs", 0)
+    assert not list(tmp_path.glob("o*"))
+
+
+def lessons_of(files, start, recipe):
+    parsed = parse_questions(ASKED)
+    return Lessons(read_examples(files[0], parsed), parsed, start.tok, 512, recipe)
+
+
+def test_the_written_out_gradients_are_mlxs_own(files, checkpoint):
+    start = open_start(str(checkpoint))
+    drawn = lessons_of(files, start, Recipe()).draw(np.random.default_rng(0), training=True)
+    batch = sorted(drawn[::40], key=lambda lesson: -len(lesson.row.ids))
+    learner = Learner(replace(start.config, reach=8), start.weights, Recipe())
+    ours = mx.grad(learner.loss)(learner.weights, batch)
+    learner.ops = Ops(banded=True)
+    for name, wanted in mx.grad(learner.loss)(learner.weights, batch).items():
+        np.testing.assert_allclose(
+            ours[name], wanted, atol=1e-5 + 1e-3 * float(mx.abs(wanted).max()), err_msg=name
+        )
+
+
+def test_thinned_negatives_carry_the_offset_that_restores_the_odds(files, checkpoint):
+    lessons = lessons_of(files, open_start(str(checkpoint)), Recipe(negatives=1))
+    rng = np.random.default_rng(0)
+    nouls = [one for _ in range(20) for one in lessons.draw(rng, training=False) if one.row.qtype == 2]
+    noes = [one for one in nouls if one.target[0]]
+    assert len(noes) == pytest.approx(len(nouls) / 2, rel=0.1)
+    in_file = sum(not row["refund"] for row in messages(300))
+    assert sum(np.exp(-one.offset[0]) for one in noes) / 20 == pytest.approx(in_file, rel=0.1)
+
+
+def test_copies_of_a_text_never_straddle_the_split(files):
+    taught, held = split(read_examples(files[0], parse_questions(ASKED)) * 2, Recipe())
+    assert held
+    assert not {example.state for example in taught} & {example.state for example in held}
