@@ -93,7 +93,7 @@ def test_the_cpus_polynomials_are_close_everywhere():
     np.testing.assert_allclose(cpu.CpuOps().gelu(x), Ops().gelu(x), atol=3e-6, rtol=1e-6)
     z = np.r_[np.linspace(0, 120, 20_001), 1e4, 1e30].astype(np.float32)
     np.testing.assert_allclose(
-        cpu.falloff(mx.array(z) * cpu.DECAY_RATE + cpu.DECAY_START), np.exp(-z), atol=4e-6
+        cpu.falloff(mx.array(z) * cpu.LOG2_E), np.exp(-z), atol=3e-7
     )
 
 

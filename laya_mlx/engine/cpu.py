@@ -10,10 +10,9 @@ import numpy as np
 
 from ..model.ops import GROUP, Matrix, Ops, Quantized, band, rows
 
-# exp(-z) for z >= 0 is 1 / u**8, after u = DECAY_RATE * z + DECAY_START is squared and shifted by each of
-# _DECAY_SHIFTS. A least-squares fit; in float32 it is within 3e-6.
-DECAY_RATE, DECAY_START = 0.02688228999901183, 0.5922595866625149
-_DECAY_SHIFTS = (0.4149571791762601, 0.6952923412418742, -0.6425820830879106)
+LOG2_E = 1.4426950408889634
+_POWER = (-0.00132669704, 0.00967545975, -0.0555074262, 0.240221218, -0.693146949, 1.00000007)
+_ROUND = 1.5 * 2**23 + 127  # a float this large is whole, and its low bits hold the biased exponent
 # Twice the normal tail is 1 / (1 + polynomial)**16: Abramowitz and Stegun 26.2.19, highest power first.
 _TAIL = (5.383e-6, 4.88906e-5, 3.80036e-5, 3.2776263e-3, 2.11410061e-2, 4.9867347e-2)
 _HIDDEN = -1e4
@@ -21,15 +20,19 @@ _SMALL = 4096  # below this many values, one slow operation beats a chain of fas
 
 
 def decay(scores: mx.array) -> mx.array:
-    """The unnormalised softmax, over axis -2, of scores that were multiplied by DECAY_RATE."""
-    return falloff((scores.max(axis=-2, keepdims=True) + DECAY_START) - scores)
+    """The unnormalised softmax, over axis -2, of scores that were multiplied by LOG2_E."""
+    return falloff(scores.max(axis=-2, keepdims=True) - scores)
 
 
 def falloff(u: mx.array) -> mx.array:
-    """exp(-z), given u = DECAY_RATE * z + DECAY_START."""
-    for shift in _DECAY_SHIFTS:
-        u = mx.square(u) + shift
-    return mx.reciprocal(mx.square(mx.square(mx.square(u))))
+    """2**-u for u >= 0, within 2e-7: a whole power, built from its bits, times a polynomial in the rest."""
+    u = mx.minimum(u, 80.0)
+    whole = _ROUND - u
+    rest = u + (whole - _ROUND)
+    p = rest * _POWER[0]
+    for coefficient in _POWER[1:-1]:
+        p = (p + coefficient) * rest
+    return (p + _POWER[-1]) * (whole.view(mx.uint32) * 2**23).view(mx.float32)
 
 
 def tails(size: mx.array) -> mx.array:
@@ -90,7 +93,7 @@ class CpuOps(Ops):
         queries, keys = q.shape[2], k.shape[2]
         reach = reach if reach is not None and keys > reach + 1 else None
         block = 256 if reach is None else queries if queries <= 2 * reach + 64 else 64
-        q = q * (DECAY_RATE * q.shape[-1] ** -0.5)
+        q = q * (LOG2_E * q.shape[-1] ** -0.5)
         hidden = None if visible is None else mx.where(visible.swapaxes(2, 3), 0.0, _HIDDEN)
         blocks = []
         for start in range(0, queries, block):

@@ -7,7 +7,7 @@ import mlx.core as mx
 import numpy as np
 
 from ..model.ops import Matrix, Ops
-from .cpu import DECAY_RATE, DECAY_START, CpuOps, decay, falloff, tails
+from .cpu import LOG2_E, CpuOps, decay, falloff, tails
 
 _plain = CpuOps()
 
@@ -30,7 +30,7 @@ def _product_back(inputs: Any, grad: mx.array, _: Any) -> Any:
 def _gelu_back(x: mx.array, grad: mx.array, _: Any) -> mx.array:
     size = mx.abs(x)
     below = 0.5 + (0.5 - 0.5 / tails(size)) * x / (size + 1e-20)
-    density = falloff(mx.square(x) * (DECAY_RATE / 2) + DECAY_START) * (2 * math.pi) ** -0.5
+    density = falloff(mx.square(x) * (LOG2_E / 2)) * (2 * math.pi) ** -0.5
     return (density * x + below) * grad
 
 
@@ -51,7 +51,7 @@ def _softmax(scores: mx.array) -> mx.array:
 
 
 def _softmax_back(_: Any, grad: mx.array, p: mx.array) -> mx.array:
-    return (grad - (grad * p).sum(axis=-2, keepdims=True)) * p * (1 / DECAY_RATE)
+    return (grad - (grad * p).sum(axis=-2, keepdims=True)) * p * (1 / LOG2_E)
 
 
 _product = _differentiable(lambda x, weight: x @ weight.T, _product_back)
