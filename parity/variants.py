@@ -9,6 +9,7 @@ from typing import Any
 import mlx.core as mx
 
 from laya_mlx import Agent
+from laya_mlx.engine.cpu import CpuOps
 from laya_mlx.engine.packing import Policy
 from laya_mlx.engine.program import GPU_POLICY
 from laya_mlx.model.head import Model
@@ -47,15 +48,16 @@ def _gelu_in_head(model: Model) -> Model:
     """Feed each head layer's second product the GELU of its first, in place of the ReLU."""
     names = {id(weight): name for name, weight in model.weights.items()}
     hidden: list[mx.array] = []
+    plain = CpuOps() if isinstance(model.ops, CpuOps) else model.ops  # one lane, so products come in order
 
     def linear(x: mx.array, weight: Any, add: mx.array | None = None) -> mx.array:
         name = names.get(id(weight), "")
-        y = model.ops.linear(model.ops.gelu(hidden.pop()) if ".linear2." in name else x, weight, add)
+        y = plain.linear(plain.gelu(hidden.pop()) if ".linear2." in name else x, weight, add)
         if ".linear1." in name:
             hidden.append(y)
         return y
 
-    ops = copy.copy(model.ops)
+    ops = copy.copy(plain)
     vars(ops)["linear"] = linear
     return replace(model, ops=ops)
 

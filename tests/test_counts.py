@@ -30,16 +30,14 @@ def test_both_sides_were_given_the_same_tokens(counted):
 
 
 @pytest.mark.parametrize("key", counts.COUNTS)
-def test_no_count_is_over_the_incumbents(counted, key, request):
-    if key == "attention_padding":
-        reason = (
-            "the GPU policy pads a ragged batch as one attention group, and the incumbent's default as two"
-        )
+@pytest.mark.parametrize("setting", ["default", "compiled, 64 rows"])
+def test_no_count_is_over_the_incumbents(counted, setting, key, request):
+    if key == "kernels" and setting != "default":
+        reason = "a ragged batch takes two attention groups here, and one padded pass at that setting"
         request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
     _, ours, settings = counted
-    for setting, theirs in settings.items():
-        for name in WORKLOADS:
-            assert ours[name][key] <= theirs[name][key], (name, setting)
+    for name in WORKLOADS:
+        assert ours[name][key] <= settings[setting][name][key], name
 
 
 def test_a_ragged_batch_takes_at_most_half_the_arithmetic(counted):

@@ -9,7 +9,10 @@ from hypothesis import strategies as st
 
 import laya_mlx
 from laya_mlx.calibration import softmax
+from laya_mlx.checkpoint import Checkpoint
+from laya_mlx.checkpoint.write import convert
 from laya_mlx.engine import cpu
+from laya_mlx.engine.lanes import Lanes
 from laya_mlx.engine.packing import Policy, deal, group
 from laya_mlx.engine.program import GPU_POLICY
 from laya_mlx.model.ops import Ops
@@ -34,7 +37,9 @@ def odds(agent, rows):
 
 
 def placed(checkpoint, policy, ops=None, dtype="float32"):
-    agent = laya_mlx.load(checkpoint, dtype=dtype, exact_dtype=True)
+    agent = laya_mlx.load(
+        checkpoint, "cpu" if isinstance(ops, cpu.CpuOps) else None, dtype=dtype, exact_dtype=True
+    )
     agent.program.policy = policy
     agent.program.model.ops = ops or agent.program.model.ops
     return agent
@@ -46,11 +51,21 @@ def plain(checkpoint):
     return placed(checkpoint, Policy(tokens=1, slack=0), Ops(banded=True))
 
 
-@settings(max_examples=12)
-@given(st.lists(st.integers(2, 330), min_size=1, max_size=7), st.sampled_from([0, 40, 4096]), st.booleans())
-def test_packing_never_changes_an_answer(checkpoint, plain, lengths, slack, stock):
+@pytest.fixture(scope="module")
+def wide(tmp_path_factory):
+    sizes = {"hidden_size": 512, "intermediate_size": 1024, "num_attention_heads": 8, "num_hidden_layers": 2}
+    return tiny.build(tmp_path_factory.mktemp("wide") / "wide", encoder=sizes, head_layers=1)
+
+
+@settings(max_examples=16)
+@given(
+    st.lists(st.integers(2, 330), min_size=1, max_size=7),
+    st.sampled_from([0, 40, 4096]),
+    st.sampled_from([None, 1, 2, 3]),
+)
+def test_packing_never_changes_an_answer(checkpoint, plain, lengths, slack, lanes):
     rows = rows_of(lengths)
-    packed = placed(checkpoint, Policy(600, slack, lanes=1 if stock else 2), Ops() if stock else None)
+    packed = placed(checkpoint, Policy(600, slack), Ops() if lanes is None else Lanes(lanes))
     np.testing.assert_allclose(odds(packed, rows), odds(plain, rows), atol=1e-4)
 
 
@@ -61,6 +76,14 @@ def test_the_gpus_policy_holds_in_half_precision(checkpoint, plain, banded, dtyp
     rows = rows_of([8, 128, 160, 256])
     half = placed(checkpoint, GPU_POLICY, Ops(banded=banded), dtype)
     assert 0 < np.abs(odds(half, rows) - odds(plain, rows)).max() < tolerance
+
+
+@pytest.mark.parametrize("lengths", [[40], [330], [300, 20], [90, 80, 70, 60, 60]])
+@pytest.mark.parametrize("quantize", [False, True])
+def test_a_wide_model_shares_out_by_rows_tokens_heads_or_weights(wide, tmp_path, lengths, quantize):
+    convert(Checkpoint(wide), tmp_path / "copy", "float16", quantize)
+    shared, stock = (placed(tmp_path / "copy", Policy(600, 32), ops) for ops in (Lanes(2), cpu.CpuOps()))
+    np.testing.assert_allclose(odds(shared, rows_of(lengths)), odds(stock, rows_of(lengths)), atol=1e-4)
 
 
 def test_float16_stays_float16_until_the_scorer(checkpoint):
@@ -92,13 +115,12 @@ def test_the_cpus_polynomials_are_close_everywhere():
     x = mx.array(np.r_[np.linspace(-12, 12, 20_001), -3e4, 3e4, -1e12, 1e12].astype(np.float32))
     np.testing.assert_allclose(cpu.CpuOps().gelu(x), Ops().gelu(x), atol=3e-6, rtol=1e-6)
     z = np.r_[np.linspace(0, 120, 20_001), 1e4, 1e30].astype(np.float32)
-    np.testing.assert_allclose(
-        cpu.falloff(mx.array(z) * cpu.LOG2_E), np.exp(-z), atol=3e-7
-    )
+    np.testing.assert_allclose(cpu.falloff(mx.array(z) * cpu.LOG2_E), np.exp(-z), atol=3e-7)
 
 
 @given(st.lists(st.integers(1, 500), min_size=1, max_size=60), st.integers(1, 8), st.integers(0, 300))
 def test_every_row_is_dealt_once_within_the_slack(lengths, lanes, slack):
+    lengths = sorted(lengths, reverse=True)
     hands = deal(lengths, lanes)
     assert sorted(index for hand in hands for index in hand) == list(range(len(lengths)))
     for hand in hands:

@@ -8,6 +8,8 @@ first, and leaves every other library in the process alone.
 import ctypes
 import sys
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -27,8 +29,14 @@ class OpenBlas:
         words = self.library.scipy_openblas_get_config().decode().split()
         self.name = f"OpenBLAS {words[1]}, {words[-2]} kernels, {self.threads} threads"
 
-    def use(self, threads: int) -> None:
-        self.library.scipy_openblas_set_num_threads(threads)
+    @contextmanager
+    def single(self) -> Iterator[None]:
+        """Each product stays on the thread that asks for it."""
+        self.library.scipy_openblas_set_num_threads(1)
+        try:
+            yield
+        finally:
+            self.library.scipy_openblas_set_num_threads(self.threads)
 
 
 def _address(function: object) -> int:

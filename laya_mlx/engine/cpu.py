@@ -8,7 +8,7 @@ from functools import lru_cache
 import mlx.core as mx
 import numpy as np
 
-from ..model.ops import GROUP, Matrix, Ops, Quantized, band, rows
+from ..model.ops import GROUP, Matrix, Ops, Quantized, band
 
 LOG2_E = 1.4426950408889634
 _POWER = (-0.00132669704, 0.00967545975, -0.0555074262, 0.240221218, -0.693146949, 1.00000007)
@@ -16,6 +16,7 @@ _ROUND = 1.5 * 2**23 + 127  # a float this large is whole, and its low bits hold
 # Twice the normal tail is 1 / (1 + polynomial)**16: Abramowitz and Stegun 26.2.19, highest power first.
 _TAIL = (5.383e-6, 4.88906e-5, 3.80036e-5, 3.2776263e-3, 2.11410061e-2, 4.9867347e-2)
 _HIDDEN = -1e4
+_BLOCK = 200_000  # attention scores at a time
 _SMALL = 4096  # below this many values, one slow operation beats a chain of fast ones
 
 
@@ -75,10 +76,8 @@ class CpuOps(Ops):
         return (x + (size - size / tails(size))) * 0.5
 
     def gated(self, x: mx.array, weight: Matrix) -> mx.array:
-        half = (weight.values if isinstance(weight, Quantized) else weight).shape[0] // 2
-        return self.gelu(self.linear(x, rows(weight, slice(half)))) * self.linear(
-            x, rows(weight, slice(half, None))
-        )
+        a, b = mx.split(self.linear(x, weight), 2, axis=-1)
+        return self.gelu(a) * b
 
     def rope(self, x: mx.array, theta: float, turn: int = 1) -> mx.array:
         *_, length, size = x.shape
@@ -89,27 +88,41 @@ class CpuOps(Ops):
     def attend(
         self, q: mx.array, k: mx.array, v: mx.array, visible: mx.array | None, reach: int | None = None
     ) -> mx.array:
-        """A block of queries at a time, so that a local layer skips the keys out of its reach."""
-        queries, keys = q.shape[2], k.shape[2]
+        """In blocks that fit the cache. A local layer's blocks skip the keys out of their reach."""
+        count, heads, queries, size = q.shape
+        keys = k.shape[2]
         reach = reach if reach is not None and keys > reach + 1 else None
-        block = 256 if reach is None else queries if queries <= 2 * reach + 64 else 64
-        q = q * (LOG2_E * q.shape[-1] ** -0.5)
+        span = queries if queries <= 200 else 96 if reach else max(64, _BLOCK // (heads * keys))
+        step = max(1, _BLOCK // (heads * span * (keys if reach is None else min(keys, span + 2 * reach))))
         hidden = None if visible is None else mx.where(visible.swapaxes(2, 3), 0.0, _HIDDEN)
-        blocks = []
-        for start in range(0, queries, block):
-            end = min(start + block, queries)
+
+        q, v = q * (LOG2_E * size**-0.5), mx.contiguous(v)
+
+        def block(some: slice, start: int) -> mx.array:
+            end = min(start + span, queries)
             low, high = (0, keys) if reach is None else (max(0, start - reach), min(keys, end + reach))
-            scores = k[:, :, low:high] @ q[:, :, start:end].swapaxes(2, 3)  # [rows, heads, keys, queries]
+            scores = k[some, :, low:high] @ q[some, :, start:end].swapaxes(
+                2, 3
+            )  # [rows, heads, keys, queries]
             if reach is not None:
                 scores = scores + mx.array(_far(end - start, high - low, start - low, reach))
             if hidden is not None:
-                scores = scores + hidden[:, :, low:high]
-            blocks.append(self.weigh(scores, v[:, :, low:high]))
-        return mx.concatenate(blocks, axis=2) if len(blocks) > 1 else blocks[0]
+                scores = scores + hidden[some, :, low:high]
+            return self.weigh(scores, v[some, :, low:high])
+
+        strips = [
+            _joined([block(slice(row, row + step), start) for start in range(0, queries, span)], 2)
+            for row in range(0, count, step)
+        ]
+        return _joined(strips, 0)
 
     def weigh(self, scores: mx.array, v: mx.array) -> mx.array:
-        weights = decay(scores).swapaxes(2, 3)
-        return (weights @ v) / (weights @ mx.array(np.ones((v.shape[2], 1), np.float32)))
+        weights = decay(scores)
+        return (weights.swapaxes(2, 3) @ v) * mx.reciprocal(weights.sum(axis=2))[..., None]
+
+
+def _joined(parts: list[mx.array], axis: int) -> mx.array:
+    return mx.concatenate(parts, axis) if len(parts) > 1 else parts[0]
 
 
 @lru_cache(64)

@@ -6,7 +6,7 @@ from typing import Any
 import mlx.core as mx
 import numpy as np
 
-from ..model.ops import Matrix, Ops
+from ..model.ops import Matrix
 from .cpu import LOG2_E, CpuOps, decay, falloff, tails
 
 _plain = CpuOps()
@@ -61,8 +61,6 @@ _probabilities = _differentiable(_softmax, _softmax_back)
 
 
 class CpuGradientOps(CpuOps):
-    gated = Ops.gated
-
     def linear(self, x: mx.array, weight: Matrix, add: mx.array | None = None) -> mx.array:
         return _product(x, weight) if add is None else _product(x, weight) + add
 

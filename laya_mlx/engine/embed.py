@@ -9,7 +9,7 @@ from ..model.batch import Layout
 from ..model.encoder import encode
 from ..tokenizer import Ids
 from . import worker
-from .program import Program, _stream
+from .program import Program
 
 
 def summed_states(program: Program, rows: Sequence[Ids]) -> np.ndarray:
@@ -17,7 +17,7 @@ def summed_states(program: Program, rows: Sequence[Ids]) -> np.ndarray:
 
     def compute() -> np.ndarray:
         model, lengths = program.model, [len(row) for row in rows]
-        with mx.stream(_stream(program.device, 0)):
+        with program.on_device():
             x = program.embeddings(np.concatenate(rows), program.dtype)
             x = encode(model.config, model.weights, model.ops, x, Layout([[length] for length in lengths]))
             return np.add.reduceat(np.array(x.astype(mx.float32)), np.cumsum([0, *lengths[:-1]]))

@@ -6,20 +6,19 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Policy:
-    tokens: int  # in one pass on one lane
+    tokens: int  # in one pass
     slack: int  # padding tokens that are cheaper than one more attention call
-    lanes: int = 1  # passes that run side by side
 
 
 def deal(lengths: Sequence[int], lanes: int) -> list[list[int]]:
-    """Indices for each lane, longest first, with near-equal tokens in each."""
-    hands: list[list[int]] = [[] for _ in range(min(lanes, len(lengths)))]
-    loads = [0] * len(hands)
-    for index in sorted(range(len(lengths)), key=lambda index: -lengths[index]):
+    """The indices of falling `lengths` for each lane, or all in one hand if they share out unevenly."""
+    hands: list[list[int]] = [[] for _ in range(lanes)]
+    loads = [0] * lanes
+    for index, length in enumerate(lengths):
         lane = loads.index(min(loads))
         hands[lane].append(index)
-        loads[lane] += lengths[index]
-    return hands
+        loads[lane] += length
+    return hands if sum(loads) >= 0.8 * max(loads) * lanes and min(loads) else [list(range(len(lengths)))]
 
 
 def group(lengths: Sequence[int], slack: int) -> list[slice]:

@@ -1,8 +1,9 @@
 """A model placed on a device, with the operations and the packing policy that suit it."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
+from contextlib import contextmanager, nullcontext
 from functools import cache
 from typing import Any
 
@@ -21,10 +22,11 @@ from ..prompt import Row
 from ..reading import Output
 from . import worker
 from .blas import openblas
-from .cpu import CpuOps
+from .lanes import FEWEST_VALUES, Lanes
 from .packing import Policy, deal, group
 
-GPU_POLICY = Policy(tokens=16384, slack=4096)
+GPU_POLICY = Policy(tokens=16384, slack=2048)
+_MOST_LANES = 16
 _DEVICES = {"gpu": "gpu", "metal": "gpu", "mps": "gpu", "cuda": "gpu", "cpu": "cpu"}
 _DTYPES = ("float16", "float32", "bfloat16")
 
@@ -45,13 +47,8 @@ def choose(device: str | None, dtype: str | None, exact: bool = False) -> tuple[
 
 
 def cpu_policy(width: int, lanes: int) -> Policy:
-    """Passes that stay in cache. Only a narrow model's attention is cheap enough to pad."""
-    return Policy(tokens=2**19 // width, slack=0 if width > 256 else 64, lanes=lanes)
-
-
-@cache
-def _stream(device: str, lane: int) -> mx.Stream:
-    return mx.new_stream(mx.Device(mx.gpu if device == "gpu" else mx.cpu))
+    """Passes that stay in cache. The narrower the model, the cheaper its attention is to pad."""
+    return Policy(tokens=lanes * 2**19 // width, slack=32 if width > 256 else 64)
 
 
 @cache
@@ -69,24 +66,29 @@ class Program:
         _bound_cache()
         self.device, self.dtype = device, getattr(mx, dtype)
         self.blas = openblas() if device == "cpu" and dtype == "float32" else None
-        lanes = self.blas.threads if self.blas else 1
+        lanes = min(self.blas.threads, _MOST_LANES) if self.blas else 1
         self.policy = GPU_POLICY if device == "gpu" else cpu_policy(checkpoint.config.width, lanes)
         self.embeddings = Embeddings(checkpoint)
-        ops = CpuOps() if self.blas else Ops(fuse=device == "gpu")
-        self.model = Model(checkpoint.config, self._place(read_weights(checkpoint)), ops)
+        with self.on_device():
+            weights = self._place(read_weights(checkpoint))
+        self.model = Model(
+            checkpoint.config, weights, Lanes(lanes) if self.blas else Ops(fuse=device == "gpu")
+        )
 
     def _place(self, stored: dict[str, Any]) -> dict[str, Any]:
         """Cast a few tensors at a time, so that two copies of the model never exist."""
         del stored[EMBEDDINGS]
         placed: dict[str, Any] = {}
-        while stored:
-            names = list(stored)[: 4 * self.policy.lanes]
-            for index, name in enumerate(names):
-                with mx.stream(_stream(self.device, index % self.policy.lanes)):
-                    placed[name] = cast(stored.pop(name), self.dtype)
+        while names := list(stored)[:6]:
+            placed |= {name: cast(stored.pop(name), self.dtype) for name in names}
             mx.eval([placed[name] for name in names])
         mx.clear_cache()
         return placed
+
+    @contextmanager
+    def on_device(self) -> Iterator[None]:
+        with mx.stream(getattr(mx, self.device)), self.blas.single() if self.blas else nullcontext():
+            yield
 
     def graph(self, rows: Sequence[Row]) -> tuple[mx.array, mx.array]:
         """One unevaluated pass over `rows`, which come longest first."""
@@ -94,23 +96,16 @@ class Program:
         return self.model(self.embeddings(batch.ids, self.dtype), batch)
 
     def __call__(self, rows: Sequence[Row]) -> list[Output]:
-        """On a CPU each core takes its own rows, or all take each product if rows share out unevenly."""
-        lengths = [len(row.ids) for row in rows]
-        hands = deal(lengths, self.policy.lanes)
-        loads = [sum(lengths[index] for index in hand) for hand in hands]
-        if sum(loads) < 0.85 * max(loads) * self.policy.lanes or max(loads) < 128:
-            hands = deal(lengths, 1)
-        if self.blas:
-            narrow = self.model.config.width <= 256
-            self.blas.use(1 if len(hands) > 1 or narrow else self.blas.threads)
-        graphs = []
-        for lane, hand in enumerate(hands):
-            with mx.stream(_stream(self.device, lane)):
-                graphs.append(self.graph([rows[index] for index in hand]))
-        mx.eval(graphs)
-        if self.blas:
-            self.blas.use(self.blas.threads)
-
+        order = sorted(range(len(rows)), key=lambda index: -len(rows[index].ids))
+        ops, hands = self.model.ops, [order]
+        with self.on_device():
+            if isinstance(ops, Lanes):
+                lengths = [len(rows[index].ids) for index in order]
+                lanes = min(ops.count, 1 + sum(lengths) * self.model.config.width // FEWEST_VALUES // 2)
+                hands = [[order[place] for place in hand] for hand in deal(lengths, lanes)]
+                graphs = ops.each(self.graph, [[rows[index] for index in hand] for hand in hands])
+            else:
+                mx.eval(graphs := [self.graph([rows[index] for index in order])])
         outputs = {}
         for hand, graph in zip(hands, graphs, strict=True):
             logits, actions = map(np.array, graph)
@@ -118,10 +113,10 @@ class Program:
                 raise CheckpointError(
                     f"the model's output is not finite in {self.dtype}; try dtype='float32'"
                 )
-            for index, scores, action, act in zip(
-                hand, logits, actions, softmax(actions)[:, 0].tolist(), strict=True
+            for index, scores, action, p in zip(
+                hand, logits, actions, softmax(actions).tolist(), strict=True
             ):
-                outputs[index] = Output(scores[: len(rows[index].markers)], action, act)
+                outputs[index] = Output(scores[: len(rows[index].markers)], action, p[0])
         return [outputs[index] for index in range(len(rows))]
 
 

@@ -13,6 +13,7 @@ import mlx.core as mx
 from ..errors import LayaError
 from ..prompt import Row
 from ..reading import Output
+from . import crew
 from .packing import Policy
 
 T = TypeVar("T")
@@ -80,6 +81,7 @@ class _Worker:
                 if self.stopping:
                     break
             self._call() if self.calls else self._step()
+        crew.dismiss()
         mx.clear_streams()
 
     def _call(self) -> None:
@@ -122,11 +124,11 @@ class _Worker:
             return []
         program = live[0].program
         turn = deque(job for job in live if job.program is program)
-        budget, pending = program.policy.tokens * program.policy.lanes, sum(job.tokens for job in turn)
+        budget, pending = program.policy.tokens, sum(job.tokens for job in turn)
         budget = pending // max(1, round(pending / budget))  # equal batches, rather than a small last one
         most = min((job.most for job in turn if job.most), default=pending)
         taken: list[tuple[_Job, Row]] = []
-        while turn and len(taken) < most and (budget > 0 or len(taken) % program.policy.lanes):
+        while turn and len(taken) < most and budget > 0:
             job = turn.popleft()
             row = job.waiting.pop()
             taken.append((job, row))

@@ -1,6 +1,6 @@
 """Rows as the model takes them: tokens end to end, and groups of rows for attention."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import chain
 
@@ -46,7 +46,7 @@ class Layout:
             for take, shape in zip(self.takes, self.shapes, strict=True)
         ]
 
-    def join(self, groups: Sequence[mx.array]) -> mx.array:
+    def join(self, groups: Iterable[mx.array]) -> mx.array:
         flat = [x.transpose(0, 2, 1, 3).reshape(-1, x.shape[1] * x.shape[3]) for x in groups]
         x = mx.concatenate(flat) if len(flat) > 1 else flat[0]
         return x if self.real is None else x[self.real]

@@ -21,18 +21,31 @@ def encode(config: Config, weights: Weights, ops: Ops, x: mx.array, layout: Layo
     def norm(x: mx.array, name: str) -> mx.array:
         return ops.norm(x, w(name), None, config.eps)
 
-    heads = config.heads
+    def layer(x: mx.array, index: int, local: bool) -> mx.array:
+        name = f"layers.{index}"
+        theta, reach = (config.local_theta, config.reach) if local else (config.global_theta, None)
+
+        def project(x: mx.array) -> mx.array:
+            return ops.linear(norm(x, f"{name}.attn_norm") if index else x, w(f"{name}.attn.Wqkv"))
+
+        def attend(group: mx.array, visible: mx.array | None) -> mx.array:
+            # Positions restart in each row, so its neighbours cannot shift it.
+            qk, v = mx.split(group, [group.shape[1] // 3 * 2], axis=1)
+            q, k = mx.split(ops.rope(qk, theta), 2, axis=1)
+            return ops.attend(q, k, v, visible, reach)
+
+        def mix(heads: int, qkv: mx.array) -> mx.array:
+            return layout.join(map(attend, layout.split(qkv, heads, 3), layout.visible))
+
+        def finish(x: mx.array, mixed: mx.array) -> mx.array:
+            x = ops.linear(mixed, w(f"{name}.attn.Wo"), x)
+            hidden = ops.gated(norm(x, f"{name}.mlp_norm"), w(f"{name}.mlp.Wi"))
+            return ops.linear(hidden, w(f"{name}.mlp.Wo"), x)
+
+        mixed = ops.by_heads(mix, config.heads, config.width, ops.by_tokens(project, x))
+        return ops.by_tokens(finish, x, mixed)
+
     x = norm(x, "embeddings.norm")
     for index, local in enumerate(config.local):
-        layer = f"layers.{index}"
-        theta, reach = (config.local_theta, config.reach) if local else (config.global_theta, None)
-        qkv = ops.linear(norm(x, f"{layer}.attn_norm") if index else x, w(f"{layer}.attn.Wqkv"))
-        attended = []
-        for group, visible in zip(layout.split(qkv, heads, 3), layout.visible, strict=True):
-            # Positions restart in each row, so its neighbours cannot shift it.
-            qk, v = mx.split(group, [2 * heads], axis=1)
-            q, k = mx.split(ops.rope(qk, theta), 2, axis=1)
-            attended.append(ops.attend(q, k, v, visible, reach))
-        x = ops.linear(layout.join(attended), w(f"{layer}.attn.Wo"), x)
-        x = ops.linear(ops.gated(norm(x, f"{layer}.mlp_norm"), w(f"{layer}.mlp.Wi")), w(f"{layer}.mlp.Wo"), x)
+        x = layer(x, index, local)
     return norm(x, "final_norm")

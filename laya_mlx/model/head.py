@@ -36,25 +36,34 @@ class Model:
 
     def _layer(self, x: mx.array, name: str, batch: Batch, last: bool) -> mx.array:
         """A pre-norm transformer layer. The last one is only worked out at the tokens that are read."""
-        d = self.config.width
-        heads = max(1, d // 64)
+        ops, d, tokens = self.ops, self.config.width, batch.tokens
         weight, bias = (self.weights[f"{name}self_attn.in_proj_{part}"] for part in ("weight", "bias"))
         normed = asking = self._norm(x, name + "norm1.")
-        layout = batch.tokens
+        layout = tokens
         if last:
             x, asking, layout = x[batch.picks], normed[batch.picks], batch.picked
-        q = self.ops.linear(asking, rows(weight, slice(d)), bias[:d])
-        kv = self.ops.linear(normed, rows(weight, slice(d, None)), bias[d:])
-        groups = zip(
-            layout.split(q, heads), batch.tokens.split(kv, heads, 2), batch.tokens.visible, strict=True
+
+        def project(x: mx.array, part: slice) -> mx.array:
+            return ops.by_tokens(lambda x: ops.linear(x, rows(weight, part), bias[part]), x)
+
+        def attend(pair: mx.array, q: mx.array, visible: mx.array | None) -> mx.array:
+            k, v = mx.split(pair, 2, axis=1)
+            return ops.attend(q, k, v, visible)
+
+        def mix(heads: int, q: mx.array, kv: mx.array) -> mx.array:
+            return layout.join(
+                map(attend, tokens.split(kv, heads, 2), layout.split(q, heads), tokens.visible)
+            )
+
+        def finish(x: mx.array, mixed: mx.array) -> mx.array:
+            x = x + self._linear(mixed, name + "self_attn.out_proj.")
+            hidden = mx.maximum(self._linear(self._norm(x, name + "norm2."), name + "linear1."), 0)
+            return x + self._linear(hidden, name + "linear2.")
+
+        mixed = ops.by_heads(
+            mix, max(1, d // 64), d, project(asking, slice(d)), project(normed, slice(d, None))
         )
-        attended = []
-        for queries, pair, visible in groups:
-            keys, values = mx.split(pair, 2, axis=1)
-            attended.append(self.ops.attend(queries, keys, values, visible))
-        x = x + self._linear(layout.join(attended), name + "self_attn.out_proj.")
-        hidden = mx.maximum(self._linear(self._norm(x, name + "norm2."), name + "linear1."), 0)
-        return x + self._linear(hidden, name + "linear2.")
+        return ops.by_tokens(finish, x, mixed)
 
     def _linear(self, x: mx.array, name: str) -> mx.array:
         return self.ops.linear(x, self.weights[name + "weight"], self.weights[name + "bias"])

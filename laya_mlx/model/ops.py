@@ -1,6 +1,7 @@
 """The few operations that the model is written in, as stock MLX. A device may have faster ones."""
 
 import math
+from collections.abc import Callable
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -27,6 +28,10 @@ def rows(matrix: Matrix, part: slice) -> Matrix:
     return matrix.rows(part) if isinstance(matrix, Quantized) else matrix[part]
 
 
+def height(matrix: Matrix) -> int:
+    return len(matrix.values if isinstance(matrix, Quantized) else matrix)
+
+
 @lru_cache(64)
 def band(queries: int, keys: int, offset: int, reach: int) -> np.ndarray:
     """Which keys each query sees, when query 0 stands at key `offset`."""
@@ -46,6 +51,14 @@ class Ops:
         """`fuse` compiles the activation into one kernel. `banded` spells a local window out as a mask."""
         self._gate = mx.compile(_gate, shapeless=True) if fuse else _gate
         self.banded = banded
+
+    def by_tokens(self, work: Callable[..., mx.array], *xs: mx.array) -> mx.array:
+        """`work` treats each token alone, so a device may share the tokens out."""
+        return work(*xs)
+
+    def by_heads(self, work: Callable[..., mx.array], heads: int, width: int, *xs: mx.array) -> mx.array:
+        """`work` treats each of the `heads` in `width` alone, so a device may share the heads out."""
+        return work(heads, *xs)
 
     def linear(self, x: mx.array, weight: Matrix, add: mx.array | None = None) -> mx.array:
         """x @ weight.T + add, where `add` is a bias or the residual stream."""

@@ -112,7 +112,9 @@ def _batches(lessons: Lessons, size: int, rng: np.random.Generator) -> list[list
 def _logits(learner: Learner, weights: Arrays, lessons: list[Lesson]) -> Iterator[np.ndarray]:
     for start in range(0, len(lessons), learner.recipe.batch_rows):
         part = lessons[start : start + learner.recipe.batch_rows]
-        for lesson, logits in zip(part, np.array(learner.logits(weights, part)), strict=True):
+        with learner.threads():
+            found = np.array(learner.logits(weights, part))
+        for lesson, logits in zip(part, found, strict=True):
             yield logits[: len(lesson.target)]
 
 

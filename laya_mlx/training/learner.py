@@ -1,6 +1,7 @@
 """One training step: the loss, its gradient and the update."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 
 import mlx.core as mx
 import numpy as np
@@ -43,6 +44,8 @@ class Learner:
         on_cpu = choose(None, None)[0] == "cpu"
         self.blas = openblas() if on_cpu else None
         self.ops = CpuGradientOps() if self.blas else Ops(banded=True)
+        # A narrow model's products are too small for the BLAS's threads to pay.
+        self.threads = self.blas.single if self.blas and config.width <= 256 else nullcontext
         self.slack = 0 if on_cpu else GPU_POLICY.slack
         self.frozen = {name: w for name, w in weights.items() if not learns(name, config, recipe.layers)}
         self.weights = {name: w for name, w in weights.items() if name not in self.frozen}
@@ -68,8 +71,6 @@ class Learner:
 
     def step(self, lessons: Sequence[Lesson], count: int, rate: float) -> float:
         """Update number `count`, from 1."""
-        if self.blas:
-            self.blas.use(self.blas.threads if self.config.width > 256 else 1)
         loss, grads = mx.value_and_grad(self.loss)(self.weights, lessons)
         size = rate * (1 - _MOMENTUM) * (1 - _MEMORY**count) ** 0.5 / (1 - _MOMENTUM**count)
         for name in list(grads):
@@ -82,5 +83,6 @@ class Learner:
             self.first[name] = self.first[name] * _MOMENTUM + grad
             self.weights[name] = weight - self.first[name] * (mx.rsqrt(self.second[name] + 1e-16) * size)
         del grad, weight, power
-        mx.eval(loss, self.weights)
+        with self.threads():
+            mx.eval(loss, self.weights)
         return float(loss)
