@@ -52,6 +52,9 @@ def _turns(length: int, size: int, theta: float, turn: int) -> tuple[np.ndarray,
 
 
 class CpuOps(Ops):
+    def __init__(self) -> None:
+        super().__init__(banded=True)
+
     def linear(self, x: mx.array, weight: Matrix, add: mx.array | None = None) -> mx.array:
         if isinstance(weight, Quantized):  # only float32 reaches the BLAS; `depends` unpacks one at a time
             values = mx.depends(weight.values, x).view(mx.uint8).reshape(*weight.scales.shape, GROUP)
@@ -91,6 +94,8 @@ class CpuOps(Ops):
         """In blocks that fit the cache. A local layer's blocks skip the keys out of their reach."""
         count, heads, queries, size = q.shape
         keys = k.shape[2]
+        if count * heads * queries * keys < 2 * _SMALL:
+            return super().attend(q, k, v, visible, reach)
         reach = reach if reach is not None and keys > reach + 1 else None
         span = queries if queries <= 200 else 96 if reach else max(64, _BLOCK // (heads * keys))
         step = max(1, _BLOCK // (heads * span * (keys if reach is None else min(keys, span + 2 * reach))))

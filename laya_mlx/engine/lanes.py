@@ -21,6 +21,7 @@ _FEWEST_TOKENS = 48  # below this a lane spends its time reading weights, so it 
 
 class Lanes(CpuOps):
     def __init__(self, count: int) -> None:
+        super().__init__()
         self.count = count
         self._sharing = False
 
@@ -64,7 +65,9 @@ class Lanes(CpuOps):
         return work(heads, *xs) if shared is None else shared
 
     def weigh(self, scores: mx.array, v: mx.array) -> mx.array:
-        mx.eval(weighed := super().weigh(scores, v))  # one block at a time stays in cache
+        weighed = super().weigh(scores, v)
+        if self._sharing or scores.size > 4 * FEWEST_VALUES:  # one block at a time stays in cache
+            mx.eval(weighed)
         return weighed
 
     def _by_outputs(self, work: Callable[[slice], mx.array], outputs: int, x: mx.array, weight: Any) -> Any:
