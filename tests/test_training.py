@@ -236,6 +236,18 @@ def test_thinned_negatives_carry_the_offset_that_restores_the_odds(files, checkp
     assert sum(np.exp(-one.offset[0]) for one in noes) / 20 == pytest.approx(in_file, rel=0.1)
 
 
+def test_a_haystack_adds_only_noes_and_only_to_nouls(files, checkpoint):
+    start = open_start(str(checkpoint))
+    for lesson in lessons_of(files, start, Recipe(haystack=1)).draw(np.random.default_rng(0), training=True):
+        text = start.tok.decode(lesson.row.ids).split("[SEP]")[2]
+        assert (text.count("I ") > 1) == (lesson.row.qtype == 2)
+        if lesson.row.qtype == 2:
+            true = start.tok.decode(lesson.row.ids[lesson.row.markers[lesson.target.argmax()] :]).startswith(
+                "[MASK] true"
+            )
+            assert text.count("money") == true
+
+
 def test_copies_of_a_text_never_straddle_the_split(files):
     taught, held = split(read_examples(files[0], parse_questions(ASKED)) * 2, Recipe())
     assert held

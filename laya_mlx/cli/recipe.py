@@ -20,6 +20,7 @@ _FLAGS = {
     "patience": (int, "Checks without a gain before stopping, of 8 in a run."),
     "negatives": (float, "'No' rows for each 'yes' row of a noul, in an epoch.  [default: all]"),
     "dropout": (float, "The share of a text's tokens hidden at each step."),
+    "haystack": (float, "The share of a noul's rows set among 'no' texts, to prepare it for long states."),
     "seed": (int, "Decides the split, the order and new weights."),
 }
 Command = Callable[..., None]

@@ -104,13 +104,19 @@ def _labelled_by(
     return filled
 
 
+def _labels(answer: np.ndarray, target: np.ndarray) -> tuple[int, int]:
+    """The label said and the label wanted. Any of those that tie in a soft label is right."""
+    said = int(answer.argmax())
+    return said, said if target[said] == target.max() else int(target.argmax())
+
+
 def _agreement(student: Agent, held: list[Example], questions: Questions) -> dict[str, Any]:
     """With the teacher, or the labels. Most nouls are "no", so their F1 on "yes" is given too."""
     results = student.predict_batch([example.state for example in held], questions)
 
     def measure(asked: list[Question]) -> dict[str, Any]:
         pairs = [
-            (distribution(result["answers"][question.id]).argmax(), example.targets[question.id].argmax())
+            _labels(distribution(result["answers"][question.id]), example.targets[question.id])
             for question in asked
             for example, result in zip(held, results, strict=True)
             if question.id in example.targets

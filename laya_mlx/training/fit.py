@@ -3,9 +3,10 @@
 import math
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -109,24 +110,24 @@ def _batches(lessons: Lessons, size: int, rng: np.random.Generator) -> list[list
     return [ordered[start : start + size] for start in rng.permutation(range(0, len(ordered), size))]
 
 
-def _logits(learner: Learner, weights: Arrays, lessons: list[Lesson]) -> Iterator[np.ndarray]:
-    for start in range(0, len(lessons), learner.recipe.batch_rows):
-        part = lessons[start : start + learner.recipe.batch_rows]
-        with learner.threads():
-            found = np.array(learner.logits(weights, part))
-        for lesson, logits in zip(part, found, strict=True):
-            yield logits[: len(lesson.target)]
+def _logits(learner: Learner, weights: Arrays, lessons: list[Lesson]) -> list[np.ndarray]:
+    size = learner.recipe.batch_rows
+    with learner.threads():
+        parts = [
+            np.array(learner.logits(weights, lessons[at : at + size])) for at in range(0, len(lessons), size)
+        ]
+    return [z[: len(lesson.target)] for lesson, z in zip(lessons, chain.from_iterable(parts), strict=True)]
 
 
 def _check(learner: Learner, lessons: list[Lesson], progress: _Progress) -> str:
     """Judge the weights at their best temperature, as they would ship: overconfidence alone is no loss."""
-    logits = list(_logits(learner, learner.weights, lessons))
+    logits = _logits(learner, learner.weights, lessons)
     pairs = list(zip(lessons, logits, strict=True))
     loss = min(
         -np.mean([lesson.target @ np.log(softmax(z / heat + lesson.offset) + 1e-12) for lesson, z in pairs])
         for heat in (1, 1.3, 1.7, 2.2, 3)
     )
-    right = [(z + lesson.offset).argmax() == lesson.target.argmax() for lesson, z in pairs]
+    right = [lesson.target[(z + lesson.offset).argmax()] == lesson.target.max() for lesson, z in pairs]
     progress.losses.append(float(loss))
     if not progress.checks_since_best:
         progress.best = dict(learner.weights)

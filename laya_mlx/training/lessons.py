@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -57,9 +57,10 @@ class Lessons:
         max_len: int,
         recipe: Recipe,
     ) -> None:
-        self.max_len, self.recipe = max_len, recipe
+        self.max_len, self.recipe, self.stop = max_len, recipe, tuple(tok.encode("a.")[1:])
         self.states = tok.encode_all(state_text(example.state) for example in examples)
         self.pairs: list[Pair] = []
+        self.hay: dict[Any, list[Ids]] = {}  # for each noul, the texts that are a clear "no"
         for question in questions:
             prompt = Prompt.of(question, tok)
             pairs = [
@@ -76,6 +77,8 @@ class Lessons:
                     f"question {question.id!r} and the longest text take {needed:,} tokens, and a row holds "
                     f"{max_len:,}. A label belongs to its whole text, so raise --max-len or split that text"
                 )
+            if question.type == "noul":
+                self.hay[question.id] = [pair.state for pair in pairs if pair.target[1] < 0.05]
             if question.type == "noul" and recipe.negatives:
                 _thin(pairs, recipe.negatives)
             self.pairs += pairs
@@ -88,6 +91,8 @@ class Lessons:
             if rng.random() >= keep:
                 continue
             state = pair.state
+            if training and self.recipe.haystack and rng.random() < self.recipe.haystack:
+                state = self._among_noes(pair, rng)
             if training and self.recipe.dropout:
                 stays = (rng.random(len(state)) >= self.recipe.dropout).tolist()
                 state = tuple(token for token, stay in zip(state, stays, strict=True) if stay) or state
@@ -96,6 +101,17 @@ class Lessons:
             offset = np.where(shown == 0, np.log(pair.keep), 0)
             lessons.append(Lesson(pair.prompt.row(state, shown.tolist()), target / target.sum(), offset))
         return lessons
+
+    def _among_noes(self, pair: Pair, rng: np.random.Generator) -> Ids:
+        """As in a window of a long state: the text, with up to four others that leave its answer as it is."""
+        state, hay = pair.state, self.hay.get(pair.prompt.question.id)
+        if not hay:
+            return state
+        for index in rng.integers(len(hay), size=rng.integers(1, 5)):
+            if pair.prompt.size + len(state) + len(hay[index]) + len(self.stop) <= self.max_len:
+                stop = self.stop[: rng.integers(2) * len(self.stop)]
+                state = state + stop + hay[index] if rng.random() < 0.5 else hay[index] + stop + state
+        return state
 
     def _shown(self, pair: Pair, rng: np.random.Generator, training: bool) -> np.ndarray:
         prompt, count = pair.prompt, len(pair.target)

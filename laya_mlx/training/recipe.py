@@ -21,6 +21,7 @@ class Recipe:
         None  # a larger choice shows a random share of its options, at least this many
     )
     dropout: float = 0.0  # the share of a state's tokens that a training row leaves out
+    haystack: float = 0.0  # the share of a noul's training rows that are set among texts whose answer is "no"
     weight_decay: float = 0.01
     seed: int = 0
 
@@ -28,8 +29,8 @@ class Recipe:
         for name in ("epochs", "learning_rate", "batch_rows", "checks", "patience", "negatives"):
             if (value := getattr(self, name)) is not None and not 0 < value < float("inf"):
                 raise InputError(f"{name} must be above 0, not {value}")
-        if not 0 < self.validation < 1 or not 0 <= self.dropout < 1:
-            raise InputError("validation and dropout must be shares between 0 and 1")
+        if not 0 < self.validation < 1 or not 0 <= self.dropout < 1 or not 0 <= self.haystack <= 1:
+            raise InputError("validation, dropout and haystack must be shares between 0 and 1")
         if (self.layers or 0) < 0 or self.seed < 0:
             raise InputError("layers and seed cannot be negative")
 
