@@ -1,0 +1,1 @@
+"""How the bundled checkpoints and the published training figures are made."""

@@ -1,0 +1,1 @@
+"""Snake, played by a decision model."""
