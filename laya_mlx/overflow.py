@@ -77,9 +77,9 @@ def plan(prompt: Prompt, source: Source, limits: Limits, options: Options) -> Pl
     if options.overflow == "truncate":
         return _truncate(prompt.cut(options.head_max_len or limits.head_max_len), source, max_len)
 
-    window = options.window
+    window = options.window or (limits.window if options.overflow == "read" else None)
     if options.long and not window:
-        window = limits.window or max(64, max_len - (options.head_max_len or limits.head_max_len) - 8)
+        window = max(64, max_len - (options.head_max_len or limits.head_max_len) - 8)
     if prompt.size + length <= max_len and length <= (window or length):
         return Plan(prompt, [(0, length)])
     if options.overflow == "error":
@@ -98,7 +98,7 @@ def plan(prompt: Prompt, source: Source, limits: Limits, options: Options) -> Pl
         )
     if length <= min(room, window or room):
         return Plan(prompt, [(0, length)], (), option_room)
-    width = min(room - len(source.pinned), window or limits.window or room)
+    width = min(room - len(source.pinned), window or room)
     stride = options.stride or max(1, width // 2 if options.long or limits.window else width * 3 // 4)
     if stride > width:
         raise InputError(f"stride={stride} is past the window of {width} tokens, so text would go unread")

@@ -1,0 +1,96 @@
+"""The two checkpoints in the repository: the starter, and the snake."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+import safetensors.numpy
+from click.testing import CliRunner
+
+import laya_mlx
+from demos.recipes.data import banking77
+from demos.snake import __main__ as snake
+from demos.snake.game import Game
+from laya_mlx.checkpoint.locate import STARTER
+
+
+@pytest.fixture(scope="module")
+def starter():
+    return laya_mlx.load("starter")
+
+
+def test_the_starter_is_small_and_answers_its_own_questions_by_default(cli):
+    assert sum(file.stat().st_size for file in STARTER.rglob("*")) < 8_000_000
+    answers = json.loads(cli("predict", "--model", "starter", "Someone stole my card last night").stdout)[
+        "answers"
+    ]
+    assert len(answers["intent"]["probabilities"]) == 77
+    assert answers["intent"]["choice"] == "lost_or_stolen_card"
+    assert answers["lost_or_stolen"]["noul"] > 0.5 > answers["refund"]["noul"]
+
+
+def test_the_starter_meets_its_floor_on_banking77(starter, shared):
+    rows = banking77(shared / "data", "test-half")[::3]
+    results = starter.predict_batch([row["text"] for row in rows], {"intent": starter.questions["intent"]})
+    choices = [result["answers"]["intent"]["choice"] for result in results]
+    assert np.mean([choice == row["intent"] for choice, row in zip(choices, rows, strict=True)]) >= 0.8
+
+
+@pytest.mark.parametrize("place", [0, 250, 500])
+def test_one_sentence_decides_wherever_it_stands_in_5000_tokens(starter, place):
+    asked, filler = (
+        {"lost": starter.questions["lost_or_stolen"]},
+        ["How much is the fee for a transfer abroad?"] * 500,
+    )
+    state = " ".join([*filler[:place], "My card was stolen.", *filler[place:]])
+    result = starter.predict(state, asked)
+    window = result["answers"]["lost"]["window"]
+    assert result["usage"]["state_tokens"] > 5000
+    assert "stolen" in starter.tok.decode(
+        starter.tok.encode(state)[window["token_start"] : window["token_end"]]
+    )
+    assert (
+        result["answers"]["lost"]["noul"]
+        > 0.5
+        > starter.predict(" ".join(filler), asked)["answers"]["lost"]["noul"]
+    )
+
+
+def test_a_state_longer_than_the_training_texts_is_read_in_windows_though_a_row_holds_it(starter):
+    asked = {"lost": starter.questions["lost_or_stolen"]}
+    state = "How much is the fee for a transfer abroad? " * 15 + "My card was stolen."
+    result = starter.predict(state, asked)
+    assert result["usage"]["windows"] > 1
+    assert result["answers"]["lost"]["noul"] > 0.5
+    assert "windows" not in starter.predict(state, asked, overflow="error")["usage"]
+
+
+def play(*flags):
+    done = CliRunner().invoke(snake.main, list(map(str, flags)), catch_exceptions=False)
+    assert done.exit_code == 0
+    return done.stdout
+
+
+def test_the_snake_plays_by_its_weights_alone(tmp_path):
+    flags = ("--headless", "--games", 3, "--seed", 100, "--json")
+    assert json.loads(play(*flags))["mean_score"] >= 15
+    copy = shutil.copytree(snake.MODEL, tmp_path / "random")
+    rng, tensors = np.random.default_rng(0), safetensors.numpy.load_file(copy / "model.safetensors")
+    shuffled = {
+        name: rng.permutation(tensor.ravel()).reshape(tensor.shape) for name, tensor in tensors.items()
+    }
+    safetensors.numpy.save_file(shuffled, copy / "model.safetensors")
+    assert json.loads(play(*flags, "--model", copy))["mean_score"] < 2
+
+
+def test_any_model_can_play_on_the_drawn_board(checkpoint):
+    drawn = play("--model", checkpoint, "--speed", 10_000)
+    assert all(part in drawn for part in ("┌", "score 0", "ms a decision", "left", "%"))
+
+
+def test_a_fatal_move_is_played_as_given():
+    game = Game(seed=0)
+    assert "left 1 body" in game.describe()
+    game.play("left")
+    assert game.over
