@@ -19,7 +19,7 @@ class Limits(NamedTuple):
     max_len: int
     head_max_len: int
     positions: int  # the longest row that the encoder can take
-    window: int | None = None  # the length of the texts that it was trained on, if it says
+    window: int | None = None  # the length of its longer training texts, if it says
 
 
 @dataclass
@@ -77,7 +77,9 @@ def plan(prompt: Prompt, source: Source, limits: Limits, options: Options) -> Pl
     if options.overflow == "truncate":
         return _truncate(prompt.cut(options.head_max_len or limits.head_max_len), source, max_len)
 
-    window = options.window or (limits.window if options.overflow == "read" else None)
+    window = options.window
+    if not window and limits.window and options.overflow == "read" and length > 1.5 * limits.window:
+        window = limits.window
     if options.long and not window:
         window = max(64, max_len - (options.head_max_len or limits.head_max_len) - 8)
     if prompt.size + length <= max_len and length <= (window or length):

@@ -5,6 +5,7 @@ A `Steps` generator yields each future that it needs, and is resumed when that f
 
 from collections.abc import Generator
 from concurrent.futures import Future
+from contextlib import suppress
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -26,7 +27,9 @@ def run(steps: Steps[T]) -> T:
             future, value = _advance(steps)
             if future is None:
                 return value
-            future.exception()
+            while not future.done():  # a signal that comes just before a wait is only seen after it
+                with suppress(TimeoutError):
+                    future.exception(0.1)
     finally:
         if future:
             future.cancel()
@@ -36,7 +39,6 @@ def run(steps: Steps[T]) -> T:
 async def arun(steps: Steps[T]) -> T:
     """Await `steps`, with its own work kept off the event loop. Cancelling drops the rows not yet run."""
     import asyncio
-    from contextlib import suppress
 
     def abandon(turn: asyncio.Future) -> None:
         if not turn.cancelled() and not turn.exception():

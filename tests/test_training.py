@@ -73,7 +73,7 @@ def student(files, tmp_path_factory):
     from laya_mlx.cli import main
 
     output = tmp_path_factory.mktemp("student") / "student"
-    flags = ["distill", *files, "-o", output, "--width", 64, "--epochs", 10, "--dropout", 0]
+    flags = ["distill", *files, "-o", output, "--epochs", 10, "--dropout", 0]
     assert CliRunner().invoke(main, list(map(str, flags)), catch_exceptions=False).exit_code == 0
     return output
 
@@ -94,7 +94,7 @@ def test_a_student_learns_from_labels_and_runs_in_pytorch(student):
 def test_a_student_learns_from_a_teacher_alone(cli, files, student, tmp_path):
     texts = table(tmp_path / "texts.jsonl", [{"text": row["text"]} for row in messages(300, seed=2)])
     assert "no labels" in cli("distill", texts, *files[1:], "-o", tmp_path / "out").stderr
-    flags = ["--teacher", student, "--width", 64, "--epochs", 10, "--dropout", 0]
+    flags = ["--teacher", student, "--epochs", 15, "--dropout", 0]
     report = json.loads(cli("distill", texts, *files[1:], "-o", tmp_path / "out", *flags).stdout)
     assert report["held_out"]["agreement"] > 0.95
     assert report["questions"]["refund"]["f1_on_yes"] > 0.9
@@ -127,14 +127,14 @@ def test_a_student_refuses_other_questions_unless_it_has_a_fallback(student, age
     )
 
 
-def test_train_tunes_a_plain_encoder(cli, files, checkpoint, tmp_path):
-    encoder = shutil.copytree(checkpoint / "tokenizer", tmp_path / "encoder")
-    shutil.copy(checkpoint / "encoder/config.json", encoder)
+def test_train_tunes_a_plain_encoder(cli, files, student, tmp_path):
+    encoder = shutil.copytree(student / "tokenizer", tmp_path / "encoder")
+    shutil.copy(student / "encoder/config.json", encoder)
     plain = {
-        name.replace("encoder.", "model."): t for name, t in tensors(checkpoint).items() if "encoder." in name
+        name.replace("encoder.", "model."): t for name, t in tensors(student).items() if "encoder." in name
     }
     safetensors.numpy.save_file(plain, encoder / "model.safetensors")
-    flags = ["--keep-layers", 1, "--epochs", 14, "--learning-rate", 3e-3, "--patience", 8]
+    flags = ["--epochs", 8, "--learning-rate", 3e-3, "--patience", 8]
     losses = json.loads(cli("train", *files, "-m", encoder, "-o", tmp_path / "out", *flags).stdout)[
         "validation_loss"
     ]
@@ -252,3 +252,8 @@ def test_copies_of_a_text_never_straddle_the_split(files):
     taught, held = split(read_examples(files[0], parse_questions(ASKED)) * 2, Recipe())
     assert held
     assert not {example.state for example in taught} & {example.state for example in held}
+
+
+def test_keeping_layers_writes_a_shorter_encoder(cli, files, checkpoint, tmp_path):
+    cli("train", *files, "-m", checkpoint, "-o", tmp_path / "out", "--keep-layers", 2, "--epochs", 0.1)
+    assert laya_mlx.load(tmp_path / "out").checkpoint.config.local == (False, True)

@@ -95,7 +95,7 @@ def fit(
     }
     cfg: dict[str, Any] = start.cfg | temperatures.as_config() | {"training": summary | vars(recipe)}
     if cfg.get("window") is not None:
-        cfg["window"] = max(cfg["window"], int(np.percentile(list(map(len, taught.states)), 99)))
+        cfg["window"] = max(cfg["window"], int(np.percentile(list(map(len, taught.states)), 95)))
     return replace(start, cfg=cfg, weights=learner.frozen | progress.best), summary
 
 
