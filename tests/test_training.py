@@ -134,7 +134,7 @@ def test_train_tunes_a_plain_encoder(cli, files, student, tmp_path):
         name.replace("encoder.", "model."): t for name, t in tensors(student).items() if "encoder." in name
     }
     safetensors.numpy.save_file(plain, encoder / "model.safetensors")
-    flags = ["--epochs", 8, "--learning-rate", 3e-3, "--patience", 8]
+    flags = ["--epochs", 8, "--learning-rate", 5e-4, "--patience", 8]
     losses = json.loads(cli("train", *files, "-m", encoder, "-o", tmp_path / "out", *flags).stdout)[
         "validation_loss"
     ]

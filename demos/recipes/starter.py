@@ -13,7 +13,8 @@ NOULS = {  # id: the NLU++ intent that labels it, and its wording
     "wants_human": ("handoff", "Does the customer want to talk to a person?"),
     "refund": ("refund", "Is the message about a refund?"),
 }
-SETTINGS = "--words answerdotai/ModernBERT-base --epochs 10 --dropout 0.15 --haystack 0.5 --validation 0.05"
+WORDS = "answerdotai/ModernBERT-base"
+SETTINGS = "--epochs 10 --learning-rate 2e-3 --dropout 0.15 --haystack 0.5 --validation 0.05"
 
 
 def rows(data: Path, banking_part: str, nlupp_part: str) -> list[dict[str, Any]]:
@@ -40,7 +41,7 @@ def main(data: Path, work: Path) -> None:
     questions, starter = write(work / "starter.json", asked), work / "starter"
     if not starter.exists():
         train = write(work / "starter-train.jsonl", rows(data, "train", "train"))
-        laya_mlx("distill", train, "-q", questions, "-o", starter, *SETTINGS.split())
+        laya_mlx("distill", train, "-q", questions, "-o", starter, "--words", WORDS, *SETTINGS.split())
     laya_mlx("eval", write(work / "starter-test.jsonl", rows(data, "test-half", "test")), "-m", starter)
 
 

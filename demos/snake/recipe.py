@@ -53,7 +53,7 @@ def positions(count: int) -> list[dict[str, Any]]:
 def main(work: Path) -> None:
     """The checkpoint is written to WORK/snake."""
     rows, questions = write(work / "snake.jsonl", positions(40_000)), write(work / "snake.json", QUESTIONS)
-    settings = "--width 64 --epochs 4 --dropout 0 --validation 0.02 --batch-rows 64"
+    settings = "--width 64 --epochs 4 --learning-rate 2e-3 --dropout 0 --validation 0.02 --batch-rows 64"
     laya_mlx("distill", rows, "-q", questions, "-o", work / "snake", *settings.split())
 
 

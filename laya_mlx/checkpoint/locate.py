@@ -59,7 +59,7 @@ def _fetch(repo: str, paths: list[str], revision: str | None, token: str | None,
         try:
             file = hub.hf_hub_download(repo, path, revision=revision, token=token, local_files_only=offline)
         except Exception as error:  # the hub client lets its HTTP library's errors through
-            reason = "it is not in the cache" if offline else str(error).strip().partition("\n")[0][:160]
+            reason = "it is not in the cache" if offline else re.split(r"\n|\. ", str(error).strip())[0]
             raise CheckpointError(
                 f"could not fetch {path} from {repo} ({reason}). Check the name, your connection and "
                 "HF_TOKEN, or give a local folder. The bundled model 'starter' needs no download"

@@ -36,5 +36,5 @@ class Recipe:
 
 
 STUDENT = Recipe(
-    epochs=20, learning_rate=2e-3, batch_rows=32, patience=8, fewest_options=8, dropout=0.1, weight_decay=0.1
+    epochs=20, learning_rate=3e-4, batch_rows=32, patience=8, fewest_options=8, dropout=0.1, weight_decay=0.1
 )
