@@ -44,12 +44,11 @@ class Reading:
     def __init__(self, source: Source, prompts: Sequence[Prompt], limits: Limits, options: Options) -> None:
         self.source, self.prompts, self.options = source, prompts, options
         self.max_len = (options.max_len or limits.max_len) if options.overflow == "truncate" else None
-        self.looks: list[list[_Look]] = []
         self.tokens = 0
         self.read: list[ReadRow] = []
-        planned = 0
+        plans, planned = [], 0
         for prompt in prompts:
-            found = plan(prompt, source, limits, options)
+            plans.append(found := plan(prompt, source, limits, options))
             start, end = found.windows[0]
             groups = prompt.size // found.option_room + 1 if found.option_room else 1
             planned += len(found.windows) * (prompt.size + groups * (end - start + len(found.pinned)))
@@ -57,7 +56,7 @@ class Reading:
                 raise TooLongError(
                     f"this state and its questions need over {MAX_TOKENS:,} tokens; ask fewer at once"
                 )
-            self.looks.append([self._look(found, window) for window in range(len(found.windows))])
+        self.looks = [[self._look(found, window) for window in range(len(found.windows))] for found in plans]
 
     def _look(self, found: Plan, window: int) -> _Look:
         question = found.prompt.question
