@@ -36,8 +36,11 @@ def run(steps: Steps[T]) -> T:
         steps.close()
 
 
-async def arun(steps: Steps[T]) -> T:
-    """Await `steps`, with its own work kept off the event loop. Cancelling drops the rows not yet run."""
+async def arun(steps: Steps[T], brief: bool = False) -> T:
+    """Await `steps`. Cancelling drops the rows not yet run.
+
+    Its own work is kept off the event loop, unless that is known to be `brief`: less than a handover costs.
+    """
     import asyncio
 
     def abandon(turn: asyncio.Future) -> None:
@@ -47,7 +50,10 @@ async def arun(steps: Steps[T]) -> T:
             steps.close()
 
     while True:
-        turn = asyncio.ensure_future(asyncio.to_thread(_advance, steps))
+        if brief:
+            (turn := asyncio.get_running_loop().create_future()).set_result(_advance(steps))
+        else:
+            turn = asyncio.ensure_future(asyncio.to_thread(_advance, steps))
         try:
             future, value = await asyncio.shield(turn)
             if future is None:

@@ -22,6 +22,7 @@ from .settings import Settings
 from .wire import Ask
 
 _QUEUED_WORK = 4  # the queue holds this many requests of the largest size
+_BRIEF_WORK = 4096
 _SMALL_BODY = 16384  # bytes that take less time to parse than to hand to a thread
 
 
@@ -67,7 +68,8 @@ class Service:
         )
         with self._admitted(call.work):
             steps = models.runner.steps(call.ask.all_states(), call.questions, options)
-            results = await _while_connected(request, asyncio.create_task(arun(steps)))
+            brief = call.work < _BRIEF_WORK and not self.log  # the log waits for the disk
+            results = await _while_connected(request, asyncio.create_task(arun(steps, brief)))
         for result in results:
             result["model"] = name = result.get("routing", {}).get("model") or next(iter(models.agents))
             result["answers"] = dict(zip(call.ask.questions, result["answers"].values(), strict=True))

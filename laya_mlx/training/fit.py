@@ -59,7 +59,7 @@ def fit(
     steps = math.ceil(per_epoch * recipe.epochs)
     learner = Learner(start.config, start.weights, recipe)
     progress = _resume(learner, workspace)
-    saved = time.monotonic()
+    saved, saving = time.monotonic(), 0.0
     with tqdm(total=steps, initial=progress.step, desc="training", unit="step", disable=None) as bar:
         recent = None
         while progress.step < steps and progress.checks_since_best < recipe.patience:
@@ -78,9 +78,10 @@ def fit(
             if due:
                 scores = _check(learner, checked, progress)
                 bar.write(f"step {step}/{steps}: training loss {recent:.4f}, validation {scores}", sys.stderr)
-            if due or time.monotonic() - saved > _SAVE_SECONDS:
+            # A check saves too, unless that would take over a twentieth of the time.
+            if (now := time.monotonic()) - saved > (20 * saving if due else _SAVE_SECONDS) and step < steps:
                 _save(learner, progress, workspace)
-                saved = time.monotonic()
+                saved, saving = time.monotonic(), time.monotonic() - now
 
     kinds = list(QTYPES)
     temperatures = fit_temperatures(
