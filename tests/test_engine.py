@@ -78,11 +78,14 @@ def test_the_gpus_policy_holds_in_half_precision(checkpoint, plain, banded, dtyp
     assert 0 < np.abs(odds(half, rows) - odds(plain, rows)).max() < tolerance
 
 
-@pytest.mark.parametrize("lengths", [[40], [330], [300, 20], [90, 80, 70, 60, 60]])
+@pytest.mark.parametrize(
+    "lengths", [[40], [99], [230], [330], [300, 20], [70, 9, 9], [40, 30, 30, 30], [90, 80, 70, 60, 60]]
+)
+@pytest.mark.parametrize("lanes", [(1, True), (2, False), (2, True), (3, True)])
 @pytest.mark.parametrize("quantize", [False, True])
-def test_a_wide_model_shares_out_by_rows_tokens_heads_or_weights(wide, tmp_path, lengths, quantize):
+def test_a_wide_model_shares_out_by_rows_tokens_heads_or_weights(wide, tmp_path, lengths, lanes, quantize):
     convert(Checkpoint(wide), tmp_path / "copy", "float16", quantize)
-    shared, stock = (placed(tmp_path / "copy", Policy(600, 32), ops) for ops in (Lanes(2), cpu.CpuOps()))
+    shared, stock = (placed(tmp_path / "copy", Policy(600, 32), ops) for ops in (Lanes(*lanes), cpu.CpuOps()))
     np.testing.assert_allclose(odds(shared, rows_of(lengths)), odds(stock, rows_of(lengths)), atol=1e-4)
 
 

@@ -28,6 +28,8 @@ class OpenBlas:
         self.library.scipy_openblas_get_config.restype = ctypes.c_char_p
         words = self.library.scipy_openblas_get_config().decode().split()
         self.name = f"OpenBLAS {words[1]}, {words[-2]} kernels, {self.threads} threads"
+        # These multiply small matrices without first copying them.
+        self.small_kernels = words[-2] in ("SkylakeX", "Cooperlake", "SapphireRapids")
 
     @contextmanager
     def single(self) -> Iterator[None]:

@@ -51,17 +51,30 @@ def _turns(length: int, size: int, theta: float, turn: int) -> tuple[np.ndarray,
     return np.stack([np.cos(angles)] * 2, 1), np.stack([-np.sin(angles), np.sin(angles)], 1)
 
 
+def turns(length: int, size: int, theta: float, turn: int) -> list[np.ndarray]:
+    """The rotary factors for a head's halves, as they are and swapped: [length, 2, size / 2]."""
+    return [table[:length] for table in _turns(1 << length.bit_length(), size, theta, turn)]
+
+
+def dense(weight: Matrix, after: mx.array) -> mx.array:
+    """Only float32 reaches the BLAS. 8-bit matrices are unpacked one at a time, each `after` its input."""
+    if not isinstance(weight, Quantized):
+        return weight
+    values = mx.depends(weight.values, after).view(mx.uint8).reshape(*weight.scales.shape, GROUP)
+    return (values.astype(mx.float32) * weight.scales[..., None] + weight.biases[..., None]).flatten(1)
+
+
+def of_heads(x: mx.array, part: slice, heads: int, width: int) -> mx.array:
+    """The columns of [tokens, some * width] that belong to `part` of the heads."""
+    return x.reshape(len(x), -1, heads, width // heads)[:, :, part].flatten(1)
+
+
 class CpuOps(Ops):
     def __init__(self) -> None:
         super().__init__(banded=True)
 
     def linear(self, x: mx.array, weight: Matrix, add: mx.array | None = None) -> mx.array:
-        if isinstance(weight, Quantized):  # only float32 reaches the BLAS; `depends` unpacks one at a time
-            values = mx.depends(weight.values, x).view(mx.uint8).reshape(*weight.scales.shape, GROUP)
-            weight = (
-                values.astype(mx.float32) * weight.scales[..., None] + weight.biases[..., None]
-            ).flatten(1)
-        y = x @ weight.T  # type: ignore[union-attr]
+        y = x @ dense(weight, x).T
         return y if add is None else y + add
 
     def norm(self, x: mx.array, weight: mx.array, bias: mx.array | None, eps: float) -> mx.array:
@@ -84,7 +97,7 @@ class CpuOps(Ops):
 
     def rope(self, x: mx.array, theta: float, turn: int = 1) -> mx.array:
         *_, length, size = x.shape
-        cos, sin = (mx.array(table[:length]) for table in _turns(1 << length.bit_length(), size, theta, turn))
+        cos, sin = map(mx.array, turns(length, size, theta, turn))
         halves = mx.unflatten(x, -1, (2, size // 2))
         return (halves * cos + halves[..., ::-1, :] * sin).flatten(-2)
 
@@ -101,14 +114,13 @@ class CpuOps(Ops):
         step = max(1, _BLOCK // (heads * span * (keys if reach is None else min(keys, span + 2 * reach))))
         hidden = None if visible is None else mx.where(visible.swapaxes(2, 3), 0.0, _HIDDEN)
 
-        q, v = q * (LOG2_E * size**-0.5), mx.contiguous(v)
+        q, v = q * (LOG2_E * size**-0.5), self.compact(v)
 
         def block(some: slice, start: int) -> mx.array:
             end = min(start + span, queries)
             low, high = (0, keys) if reach is None else (max(0, start - reach), min(keys, end + reach))
-            scores = k[some, :, low:high] @ q[some, :, start:end].swapaxes(
-                2, 3
-            )  # [rows, heads, keys, queries]
+            # [rows, heads, keys, queries]
+            scores = k[some, :, low:high] @ q[some, :, start:end].swapaxes(2, 3)
             if reach is not None:
                 scores = scores + mx.array(_far(end - start, high - low, start - low, reach))
             if hidden is not None:
@@ -120,6 +132,10 @@ class CpuOps(Ops):
             for row in range(0, count, step)
         ]
         return _joined(strips, 0)
+
+    def compact(self, v: mx.array) -> mx.array:
+        """Copied once, or each block's product would copy its part."""
+        return mx.contiguous(v)
 
     def weigh(self, scores: mx.array, v: mx.array) -> mx.array:
         weights = decay(scores)

@@ -21,6 +21,10 @@ def deal(lengths: Sequence[int], lanes: int) -> list[list[int]]:
     return hands if sum(loads) >= 0.8 * max(loads) * lanes and min(loads) else [list(range(len(lengths)))]
 
 
+def shares(size: int, count: int) -> list[slice]:
+    return [slice(size * lane // count, size * (lane + 1) // count) for lane in range(count)]
+
+
 def group(lengths: Sequence[int], slack: int) -> list[slice]:
     """Runs of falling `lengths`, each needing at most `slack` tokens of padding."""
     starts, padding = [0], 0

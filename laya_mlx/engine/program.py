@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -72,7 +73,9 @@ class Program:
         with self.on_device():
             weights = self._place(read_weights(checkpoint))
         self.model = Model(
-            checkpoint.config, weights, Lanes(lanes) if self.blas else Ops(fuse=device == "gpu")
+            checkpoint.config,
+            weights,
+            Lanes(lanes, self.blas.small_kernels) if self.blas else Ops(fuse=device == "gpu"),
         )
 
     def _place(self, stored: dict[str, Any]) -> dict[str, Any]:
@@ -92,8 +95,10 @@ class Program:
 
     def graph(self, rows: Sequence[Row]) -> tuple[mx.array, mx.array]:
         """One unevaluated pass over `rows`, which come longest first."""
-        batch = Batch.of([rows[part] for part in group([len(row.ids) for row in rows], self.policy.slack)])
-        return self.model(self.embeddings(batch.ids, self.dtype), batch)
+        lengths = [len(row.ids) for row in rows]
+        batch = Batch.of([rows[part] for part in group(lengths, self.policy.slack)])
+        ops = self.model.ops.fitted(lengths, self.model.config.width)
+        return replace(self.model, ops=ops)(self.embeddings(batch.ids, self.dtype), batch)
 
     def __call__(self, rows: Sequence[Row]) -> list[Output]:
         order = sorted(range(len(rows)), key=lambda index: -len(rows[index].ids))

@@ -1,7 +1,7 @@
 """The few operations that the model is written in, as stock MLX. A device may have faster ones."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -51,6 +51,10 @@ class Ops:
         """`fuse` compiles the activation into one kernel. `banded` spells a local window out as a mask."""
         self._gate = mx.compile(_gate, shapeless=True) if fuse else _gate
         self.banded = banded
+
+    def fitted(self, lengths: Sequence[int], width: int) -> "Ops":
+        """The operations for one pass over rows of these lengths."""
+        return self
 
     def by_tokens(self, work: Callable[..., mx.array], *xs: mx.array) -> mx.array:
         """`work` treats each token alone, so a device may share the tokens out."""
