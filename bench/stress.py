@@ -77,7 +77,7 @@ def kills(agent: laya_mlx.Agent, work: Path) -> None:
     """Kill a command later and later until it finishes. Its output must be absent until it is whole."""
     rng, asked = random.Random(0), {"refund": (agent.questions or {})["refund"]}
     rows = write(work / "rows.jsonl", [{"text": prose(2, rng), "refund": n % 2 == 0} for n in range(400)])
-    commands = {
+    commands: dict[str, list[object]] = {
         "convert": ["--dtype", "float32"],
         "train": [rows, "-q", write(work / "questions.json", asked)],
     }

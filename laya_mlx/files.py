@@ -1,5 +1,6 @@
 """Read the small files that users type, and write files whole or not at all."""
 
+import hashlib
 import json
 import os
 import shutil
@@ -49,6 +50,11 @@ def parse_json(text: str, name: str | Path) -> Any:
 
 def read_json(path: str | Path) -> Any:
     return parse_json(decode(read_bytes(path), path), path)
+
+
+def hash_file(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def write_json(path: Path, value: Any) -> None:

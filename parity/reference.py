@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from laya_mlx.checkpoint.locate import FILES
-from laya_mlx.files import read_json, write_json
+from laya_mlx.files import hash_file, read_json, write_json
 
 from .cases import Case
 from .stand_ins import cache_folder
@@ -24,8 +24,7 @@ def fingerprint(folder: Path, *packages: str) -> str:
     """Names what `packages` derive from a checkpoint, and changes when either does."""
     digest = hashlib.sha256(repr([version(package) for package in packages]).encode())
     for name in FILES:
-        with (folder / name).open("rb") as file:
-            digest.update(hashlib.file_digest(file, "sha256").digest())
+        digest.update(hash_file(folder / name).encode())
     return digest.hexdigest()[:16]
 
 

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from tqdm import tqdm
 
 from ..errors import InputError
+from ..files import hash_file
 from ..questions import Questions, State, parse_questions
 from ..results import Result
 from .job import Job, Piece
@@ -107,7 +108,7 @@ def label_file(
     extras = ["_probabilities"] * probabilities + ["_model"] * bool(agent._fallback)
     sheet = Sheet(table, output, parsed, extras)
     identity = {
-        "input": _hash_file(table.path),
+        "input": hash_file(table.path),
         "questions": _hash_json(questions),
         "model": fingerprint(agent),
         "columns": _hash_json([table.column, sheet.columns]),
@@ -123,7 +124,7 @@ def label_file(
             for piece in workers(agent, Task(sheet, questions), islice(table, resumed, None)):
                 job.add(piece)
                 bar.update(piece.rows)
-        if _hash_file(table.path) != identity["input"]:
+        if hash_file(table.path) != identity["input"]:
             raise InputError(f"{path} changed while it was being labelled; give --overwrite to start again")
     return Summary(job.progress.rows, job.progress.failed, resumed, sheet.error)
 
@@ -132,17 +133,12 @@ def fingerprint(agent: "Agent") -> str:
     """What decides a model's answers, wherever its folder is. Job files store it, so it must not change."""
     from ..checkpoint.locate import FILES
 
-    parts: list[object] = [_hash_file(agent.checkpoint.folder / name) for name in sorted(FILES)]
+    parts: list[object] = [hash_file(agent.checkpoint.folder / name) for name in sorted(FILES)]
     parts += [list(agent.temperatures.by_type), sorted(agent.temperatures.by_bucket.items())]
     if fallback := agent._fallback:
         teacher = fallback.teacher
         parts += [fallback.below, fingerprint(teacher) if isinstance(teacher, type(agent)) else None]
     return _hash_json(parts)
-
-
-def _hash_file(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _hash_json(value: object) -> str:

@@ -55,7 +55,7 @@ class Brief(CpuOps):
         y = self._by_outputs(
             lambda part: self._product(rows(weight, part), columns), height(weight), len(columns)
         )
-        return (y if add is None else y + mx.atleast_2d(add).T).T
+        return (y if add is None else y + add.reshape(-1, len(y)).T).T
 
     def gated(self, x: mx.array, weight: Matrix) -> mx.array:
         columns, half = mx.contiguous(x.T), height(weight) // 2

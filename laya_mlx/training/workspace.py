@@ -13,7 +13,7 @@ import safetensors.numpy
 
 from ..checkpoint.write import check_free
 from ..errors import CheckpointError, InputError
-from ..files import read_json, whole, write_json
+from ..files import hash_file, read_json, whole, write_json
 
 VERSION = 1
 
@@ -21,11 +21,8 @@ VERSION = 1
 def fingerprint(parts: Iterable[Any]) -> str:
     digest = hashlib.sha256()
     for part in parts:
-        if isinstance(part, Path):
-            with part.open("rb") as file:
-                digest.update(hashlib.file_digest(file, "sha256").digest())
-        else:
-            digest.update(json.dumps(part, default=np.ndarray.tolist).encode())
+        text = hash_file(part) if isinstance(part, Path) else json.dumps(part, default=np.ndarray.tolist)
+        digest.update(text.encode())
     return digest.hexdigest()
 
 
