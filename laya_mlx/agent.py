@@ -60,7 +60,9 @@ class Agent(Runner):
         self.batch_size = Options(batch_size=batch_size).batch_size
         self.checkpoint = Checkpoint(locate(model_id_or_path, subfolder, revision, token, local_files_only))
         self.cfg = self.checkpoint.cfg
-        self.temperatures = Temperatures.read(calibration) if calibration else Temperatures.of(self.cfg)
+        self.temperatures = (
+            Temperatures.read(calibration, self.cfg) if calibration else Temperatures.of(self.cfg)
+        )
         loading = engine.load(self.checkpoint, self.device, self.dtype)
         self.tok = self.checkpoint.tokenizer()
         self.program = loading.result()

@@ -15,6 +15,7 @@ from .questions import QTYPES
 
 LOWEST, HIGHEST = 0.5, 5.0
 FILE_VERSION = 2
+_LINEAGE = ("encoder", "training")  # these change with training, and not with a move or a conversion
 
 
 def bucket(kind: str, options: int) -> str:
@@ -43,13 +44,19 @@ class Temperatures:
         )
 
     @classmethod
-    def read(cls, path: str | Path) -> "Temperatures":
+    def read(cls, path: str | Path, config: Mapping[str, Any]) -> "Temperatures":
         """A calibration file. It replaces the checkpoint's table whole, so no bucket there outranks it."""
         saved = read_json(path)
         if not isinstance(saved, dict) or "temperature" not in saved:
             raise InputError(f"{path} is not a calibration; make one with `laya-mlx calibrate`")
         if saved.get("version", 1) not in (1, FILE_VERSION) or saved.get("binning_map"):
             raise InputError(f"{path} has a binning map or a newer format; refit with `laya-mlx calibrate`")
+        fitted = saved.get("config")
+        if isinstance(fitted, dict) and any(fitted.get(key) != config.get(key) for key in _LINEAGE):
+            raise InputError(
+                f"{path} was fitted for another checkpoint, {saved.get('model_id_or_path')}; "
+                'refit with `laya-mlx calibrate`, or delete its "config" to use it anyway'
+            )
         return cls.of(saved)
 
     def as_config(self) -> dict[str, Any]:

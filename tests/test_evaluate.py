@@ -7,6 +7,7 @@ import pytest
 
 import laya_mlx
 from laya_mlx.calibration import Temperatures, softmax
+from laya_mlx.checkpoint.write import convert
 from laya_mlx.data.labelled import Example
 from laya_mlx.questions import parse_questions
 from laya_mlx.training import thresholds
@@ -158,6 +159,17 @@ def test_a_calibration_outranks_the_checkpoints_buckets(tmp_path, questions):
     assert saved["version"] == 2 and "temperature_by_options" not in saved["config"]
 
 
+def test_a_calibration_follows_a_conversion_and_refuses_other_weights(checkpoint, tmp_path, questions):
+    agent, file = laya_mlx.load(checkpoint), tmp_path / "c.json"
+    calibrate(agent, labelled_by(agent, TEXTS, questions), questions, file)
+    convert(agent.checkpoint, tmp_path / "moved", "float32")
+    assert laya_mlx.load(tmp_path / "moved", calibration=file).temperatures == Temperatures.of(
+        json.loads(file.read_text())
+    )
+    with pytest.raises(laya_mlx.InputError, match="fitted for another checkpoint"):
+        laya_mlx.load(tiny.build(tmp_path / "tuned", training={"steps": 9}), calibration=file)
+
+
 def test_rounds_and_windows_are_measured_and_calibrated(narrow, tmp_path, questions):
     (tmp_path / "truth.json").write_text('{"temperature": [2.0, 1.0, 3.0]}')
     truth = laya_mlx.load(narrow, calibration=tmp_path / "truth.json")
@@ -213,7 +225,7 @@ def test_a_student_is_asked_its_own_questions_that_have_a_column(cli, tmp_path, 
 def test_calibrate_writes_once_and_refuses_too_little(cli, checkpoint, questions_file, labelled, tmp_path):
     given = ["calibrate", labelled, "-m", checkpoint, "-q", questions_file, "-o", tmp_path / "c.json"]
     after = json.loads(cli(*given, "--json").stdout)["questions"]["refund"]["after"]["temperature"]
-    assert Temperatures.read(tmp_path / "c.json")("noul", 2) == after != 1
+    assert laya_mlx.load(checkpoint, calibration=tmp_path / "c.json").temperatures("noul", 2) == after != 1
     assert "--overwrite" in cli(*given).stderr
     assert f"1.000 -> {after:.3f}" in cli(*given, "--overwrite").stdout
     assert "leave the fallback out" in cli(*given, "--overwrite", "--fallback", checkpoint).stderr
