@@ -105,10 +105,11 @@ class Process:
         with suppress(BrokenPipeError):
             print(json.dumps([method, arguments]), file=self.child.stdin, flush=True)
         reply = self.child.stdout.readline()
-        self.child.send_signal(signal.SIGSTOP)
         if not reply:
+            status = self.child.wait()
             self.log.seek(0)
-            raise LayaError(f"{self.contender.name} stopped:\n{self.log.read()[-1500:]}")
+            raise LayaError(f"{self.contender.name} stopped with status {status}:\n{self.log.read()[-1500:]}")
+        self.child.send_signal(signal.SIGSTOP)
         return json.loads(reply)
 
     def __enter__(self) -> Self:
