@@ -48,7 +48,7 @@ class Learner:
         self.threads = self.blas.single if self.blas and config.width <= 256 else nullcontext
         self.slack = 0 if on_cpu else GPU_POLICY.slack
         self.frozen = {name: w for name, w in weights.items() if not learns(name, config, recipe.layers)}
-        self.weights = {name: w for name, w in weights.items() if name not in self.frozen}
+        self.weights = {name: w.astype(mx.float32) for name, w in weights.items() if name not in self.frozen}
         self.first = {name: mx.zeros_like(w) for name, w in self.weights.items()}
         self.second = {
             name: mx.zeros_like(w[:, :1] if w.ndim == 2 else w) for name, w in self.weights.items()
@@ -59,7 +59,7 @@ class Learner:
         rows = [lesson.row for lesson in lessons]
         batch = Batch.of([rows[part] for part in group([len(row.ids) for row in rows], self.slack)])
         weights = self.frozen | weights
-        x = weights[EMBEDDINGS][mx.array(batch.ids)]
+        x = weights[EMBEDDINGS][mx.array(batch.ids)].astype(mx.float32)
         return Model(self.config, weights, self.ops)(x, batch)[0]
 
     def loss(self, weights: Arrays, lessons: Sequence[Lesson]) -> mx.array:

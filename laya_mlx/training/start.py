@@ -14,7 +14,7 @@ from ..checkpoint.locate import TOKENIZER, WEIGHTS
 from ..checkpoint.weights import dense, read_weights
 from ..errors import CheckpointError, InputError
 from ..files import read_json
-from ..model.config import Config
+from ..model.config import EMBEDDINGS, Config
 from ..tokenizer import Tokenizer
 
 _ENCODER_FILES = ("config.json", "tokenizer.json", "tokenizer_config.json", WEIGHTS)
@@ -25,7 +25,7 @@ NEW_HEADS = {"head_layers": 1, "max_len": 512, "head_max_len": 192, "act_costs":
 class Start:
     cfg: dict[str, Any]
     encoder_cfg: dict[str, Any]
-    weights: dict[str, mx.array]  # float32
+    weights: dict[str, mx.array]  # float32, but for the embeddings, which are large and may stay as stored
     tok: Tokenizer
     tokenizer_folder: Path
     source: Path | None = None  # the file that the weights came from
@@ -62,7 +62,8 @@ def open_start(name: str, seed: int = 0, subfolder: str | None = None, revision:
 
 
 def _from_checkpoint(checkpoint: Checkpoint) -> Start:
-    weights = {name: dense(weight, mx.float32) for name, weight in read_weights(checkpoint).items()}
+    stored = read_weights(checkpoint)
+    weights = {name: w if name == EMBEDDINGS else dense(w, mx.float32) for name, w in stored.items()}
     folder = checkpoint.folder
     return Start(
         checkpoint.cfg,

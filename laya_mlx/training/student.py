@@ -104,7 +104,7 @@ def _embeddings(tok: Tokenizer, words: Start | None, width: int, rng: np.random.
     count = tok.backend.get_vocab_size()
     table = rng.standard_normal((count, width)) / width**0.5
     if words:
-        known = np.array(words.weights[EMBEDDINGS])
+        known = np.array(words.weights[EMBEDDINGS].astype(mx.float32))
         spelt = words.tok.encode_all(tok.decode([index]).replace("_", " ") for index in range(count))
         means = np.stack([known[list(ids)].mean(0) for ids in spelt])
         means -= means.mean(0)
