@@ -19,7 +19,8 @@ def summed_states(program: Program, rows: Sequence[Ids]) -> np.ndarray:
         model, lengths = program.model, [len(row) for row in rows]
         with program.on_device():
             x = program.embeddings(np.concatenate(rows), program.dtype)
-            x = encode(model.config, model.weights, model.ops, x, Layout([[length] for length in lengths]))
+            ops = model.ops.fitted(lengths, model.config.width)
+            x = encode(model.config, model.weights, ops, x, Layout([[length] for length in lengths]))
             return np.add.reduceat(np.array(x.astype(mx.float32)), np.cumsum([0, *lengths[:-1]]))
 
     return worker.call(compute).result()
