@@ -11,7 +11,7 @@ import mlx.core as mx
 import numpy as np
 
 from ..model.ops import Matrix, height, rows
-from .cpu import CpuOps, decay, dense, of_heads, turns
+from .cpu import CpuOps, decay, of_heads, turns, unpacked
 from .packing import shares
 
 PANEL_TOKENS = 100  # with more, a copy of the weights in the BLAS's own order pays for itself
@@ -32,7 +32,7 @@ class Brief(CpuOps):
         self.lanes, self.panels = lanes, panels
 
     def _product(self, weight: Matrix, columns: mx.array) -> mx.array:
-        matrix = dense(weight, columns)
+        matrix = unpacked(weight, columns)
         if self.panels and columns.shape[1] <= PANEL_TOKENS:
             for panel in _PANELS:
                 if len(matrix) % panel == 0 and panel * columns.size <= _SMALL_PRODUCT:

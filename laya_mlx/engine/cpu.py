@@ -11,6 +11,7 @@ import numpy as np
 from ..model.ops import GROUP, Matrix, Ops, Quantized, band
 
 LOG2_E = 1.4426950408889634
+NARROW = 256  # a model up to this wide spends its time between products, not in them
 _POWER = (-0.00132669704, 0.00967545975, -0.0555074262, 0.240221218, -0.693146949, 1.00000007)
 _ROUND = 1.5 * 2**23 + 127  # a float this large is whole, and its low bits hold the biased exponent
 # Twice the normal tail is 1 / (1 + polynomial)**16: Abramowitz and Stegun 26.2.19, highest power first.
@@ -56,7 +57,7 @@ def turns(length: int, size: int, theta: float, turn: int) -> list[np.ndarray]:
     return [table[:length] for table in _turns(1 << length.bit_length(), size, theta, turn)]
 
 
-def dense(weight: Matrix, after: mx.array) -> mx.array:
+def unpacked(weight: Matrix, after: mx.array) -> mx.array:
     """Only float32 reaches the BLAS. 8-bit matrices are unpacked one at a time, each `after` its input."""
     if not isinstance(weight, Quantized):
         return weight
@@ -74,7 +75,7 @@ class CpuOps(Ops):
         super().__init__(banded=True)
 
     def linear(self, x: mx.array, weight: Matrix, add: mx.array | None = None) -> mx.array:
-        y = x @ dense(weight, x).T
+        y = x @ unpacked(weight, x).T
         return y if add is None else y + add
 
     def norm(self, x: mx.array, weight: mx.array, bias: mx.array | None, eps: float) -> mx.array:

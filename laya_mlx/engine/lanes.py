@@ -13,14 +13,13 @@ import mlx.core as mx
 from ..model.ops import Ops
 from . import crew
 from .brief import PANEL_TOKENS, Brief, BriefRow
-from .cpu import CpuOps, of_heads
+from .cpu import NARROW, CpuOps, of_heads
 from .packing import shares
 
 T = TypeVar("T")
 FEWEST_VALUES = 20_000  # of a state, for a lane to be worth waking
 _FEWEST_TOKENS = 64  # below this, a lane would spend its time reading all the weights
 _BRIEF = 256  # tokens
-_NARROW = 256  # a model this wide spends its time between products, not in them
 
 
 class Lanes(CpuOps):
@@ -32,7 +31,7 @@ class Lanes(CpuOps):
     def fitted(self, lengths: Sequence[int], width: int) -> Ops:
         lanes, alone = 1 if self._sharing else self.count, len(lengths) == 1
         brief = sum(lengths) < _BRIEF if lanes > 1 else alone and self.panels and lengths[0] <= PANEL_TOKENS
-        return (BriefRow if alone else Brief)(lanes, self.panels) if brief and width > _NARROW else self
+        return (BriefRow if alone else Brief)(lanes, self.panels) if brief and width > NARROW else self
 
     def _lanes_for(self, tokens: int) -> int:
         return 1 if self._sharing or tokens < _BRIEF else min(self.count, tokens // _FEWEST_TOKENS)

@@ -23,6 +23,7 @@ from ..prompt import Row
 from ..reading import Output
 from . import worker
 from .blas import openblas
+from .cpu import NARROW
 from .lanes import FEWEST_VALUES, Lanes
 from .packing import Policy, deal, group
 
@@ -49,7 +50,7 @@ def choose(device: str | None, dtype: str | None, exact: bool = False) -> tuple[
 
 def cpu_policy(width: int, lanes: int) -> Policy:
     """Passes that stay in cache. The narrower the model, the cheaper its attention is to pad."""
-    return Policy(tokens=lanes * 2**19 // width, slack=32 if width > 256 else 64)
+    return Policy(tokens=lanes * 2**19 // width, slack=32 if width > NARROW else 64)
 
 
 @cache

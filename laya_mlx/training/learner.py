@@ -7,6 +7,7 @@ import mlx.core as mx
 import numpy as np
 
 from ..engine.blas import openblas
+from ..engine.cpu import NARROW
 from ..engine.cpu_gradients import CpuGradientOps
 from ..engine.packing import group
 from ..engine.program import GPU_POLICY, choose
@@ -45,7 +46,7 @@ class Learner:
         self.blas = openblas() if on_cpu else None
         self.ops = CpuGradientOps() if self.blas else Ops(banded=True)
         # A narrow model's products are too small for the BLAS's threads to pay.
-        self.threads = self.blas.single if self.blas and config.width <= 256 else nullcontext
+        self.threads = self.blas.single if self.blas and config.width <= NARROW else nullcontext
         self.slack = 0 if on_cpu else GPU_POLICY.slack
         self.frozen = {name: w for name, w in weights.items() if not learns(name, config, recipe.layers)}
         self.weights = {name: w.astype(mx.float32) for name, w in weights.items() if name not in self.frozen}
