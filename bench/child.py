@@ -24,7 +24,10 @@ class Runtime:
     def load(self, library: str, folder: str, keywords: dict[str, Any], our_blas: bool = False) -> dict:
         """The time includes importing the library."""
         start = time.perf_counter()
-        if our_blas and not runpy.run_path(str(HERE.parent / "laya_mlx/engine/blas.py"))["openblas"]():
+        if (
+            our_blas
+            and not runpy.run_path(str(HERE.parent / "laya_mlx/engine/linux_cpu/blas.py"))["openblas"]()
+        ):
             raise RuntimeError(f"no fast BLAS; run: {sys.executable} -m pip install scipy-openblas32")
         if library == "onnxruntime":
             from laya.onnx_agent import ONNXAgent as Agent

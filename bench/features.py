@@ -19,17 +19,17 @@ from mcp import Client
 import laya_mlx
 from laya_mlx.data.label import label_file
 from laya_mlx.data.labelled import read_examples
-from laya_mlx.engine.program import Program
+from laya_mlx.engine.model_runner import ModelRunner
 from laya_mlx.langchain import LayaDecisionModel
 from laya_mlx.log import DecisionLog
 from laya_mlx.mcp import DecisionServer
 from laya_mlx.questions import parse_questions
-from laya_mlx.training import fit
+from laya_mlx.training import loop
+from laya_mlx.training.base_model import open_base_model
+from laya_mlx.training.config import TrainConfig
 from laya_mlx.training.evaluate import evaluate
-from laya_mlx.training.learner import Learner
-from laya_mlx.training.recipe import Recipe
-from laya_mlx.training.start import open_start
 from laya_mlx.training.train import train
+from laya_mlx.training.trainer import Trainer
 from parity.report import describe, machine, plain_errors, table
 from parity.stand_ins import find
 
@@ -44,7 +44,7 @@ class ModelClock:
 
     def __init__(self) -> None:
         self.seconds = 0.0
-        for owner, name in ((Program, "__call__"), (Learner, "step"), (fit, "_logits")):
+        for owner, name in ((ModelRunner, "__call__"), (Trainer, "step"), (loop, "_logits")):
             setattr(owner, name, self._timed(getattr(owner, name)))
 
     def _timed(self, function: Callable[..., Any]) -> Callable[..., Any]:
@@ -192,11 +192,11 @@ class Features:
         rows, _ = self._table(self.rows * scale)
         examples, recipe = (
             read_examples(rows, parse_questions(self.one)),
-            Recipe(layers=1, epochs=1, patience=8),
+            TrainConfig(layers=1, epochs=1, patience=8),
         )
         return {
             "Python": lambda: train(
-                open_start(str(self.folder)), examples, self.one, self._fresh("out"), recipe
+                open_base_model(str(self.folder)), examples, self.one, self._fresh("out"), recipe
             )
         }
 

@@ -9,7 +9,7 @@ from statistics import median
 import mlx.core as mx
 import numpy as np
 
-from laya_mlx.engine.blas import openblas
+from laya_mlx.engine.linux_cpu.blas import openblas
 
 from .peers import ROOT
 

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from laya_mlx import LayaError
-from laya_mlx.files import whole
+from laya_mlx.files import atomic_write
 from parity.reference import fingerprint, load_reference
 from parity.stand_ins import cache_folder
 
@@ -15,7 +15,7 @@ def exported(folder: Path) -> Path:
     home = cache_folder() / "onnx" / fingerprint(folder, "laya", "torch", "transformers")
     if not home.is_dir():
         print(f"Exporting to ONNX, once, into {home}", file=sys.stderr)
-        with whole(home) as draft:
+        with atomic_write(home) as draft:
             draft.mkdir()
             command = [sys.executable, "-m", __name__, str(folder.resolve()), str(draft / "laya.onnx")]
             done = subprocess.run(command, cwd=Path(__file__).parent.parent, capture_output=True, text=True)

@@ -24,9 +24,9 @@ PEERS = ("torch", "onnx", "incumbent", "incumbent-shipped")
 STRATEGIES: dict[str, dict[str, Any]] = {
     "window": {},
     "banded mask": {"banded": True},
-    "slack 0": {"slack": 0},
-    "slack 256": {"slack": 256},
-    "slack unbounded": {"slack": 2**30},
+    "slack 0": {"max_padding": 0},
+    "slack 256": {"max_padding": 256},
+    "slack unbounded": {"max_padding": 2**30},
 }
 
 

@@ -13,7 +13,7 @@ import click
 import numpy as np
 
 from laya_mlx.checkpoint import Checkpoint
-from laya_mlx.tokenizer import Tokenizer
+from laya_mlx.checkpoint.tokenizer import Tokenizer
 from parity.checks import TOLERANCES
 from parity.reference import linked
 

@@ -20,7 +20,7 @@ from typing import Any
 import click
 
 import laya_mlx
-from laya_mlx.engine import blas
+from laya_mlx.engine.linux_cpu import blas
 from laya_mlx.files import write_json
 from parity.report import table
 

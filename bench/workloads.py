@@ -4,10 +4,10 @@ import random
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from laya_mlx.checkpoint.tokenizer import Tokenizer
 from laya_mlx.model.config import Config
-from laya_mlx.prompt import Prompt
+from laya_mlx.pipeline.prompt import Prompt
 from laya_mlx.questions import parse_questions
-from laya_mlx.tokenizer import Tokenizer
 
 _THINGS = ["order", "card", "account", "phone", "bill", "ticket", "room", "report", "plan", "package"]
 _FAULTS = ["late", "wrong", "missing", "broken", "blocked", "slow", "lost", "closed"]

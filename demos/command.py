@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 import laya_mlx
-from laya_mlx.gating import RISKS
+from laya_mlx.decisions.gate import RISKS
 from laya_mlx.runner import Runner
 
 model_flag = click.option("--model", help="A Laya checkpoint.  [default: chosen by the text's language]")

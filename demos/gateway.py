@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import click
 
 from laya_mlx import gate, guard_questions
-from laya_mlx.gating import Risk
+from laya_mlx.decisions.gate import Risk
 from laya_mlx.log import DecisionLog
 from laya_mlx.runner import Runner
 

@@ -10,12 +10,20 @@ __version__ = "1.0.0"
 
 if TYPE_CHECKING:
     from .agent import Agent, RLAgent, load
-    from .confidence import jev_confidence
-    from .email import clean_email_body, email_state
+    from .decisions.decide import DecisionResult, SchemaError, decide, decide_batch
+    from .decisions.email import clean_email_body, email_state
+    from .decisions.gate import Verdict, gate
+    from .decisions.jev import jev_confidence
+    from .decisions.rank import rank
+    from .decisions.shortlist import (
+        cached_embed_fn,
+        embed_fn_from_agent,
+        predict_shortlist,
+        predict_tournament,
+        shortlist_choice,
+    )
     from .errors import BusyError, CheckpointError, InputError, LayaError, TooLongError
-    from .gating import Verdict, gate
     from .hooks import BaseHook, PredictContext
-    from .language import detect_language, detect_script, is_english
     from .presets import (
         PRESETS,
         email_questions,
@@ -25,26 +33,18 @@ if TYPE_CHECKING:
         triage_questions,
     )
     from .questions import QTYPES
-    from .ranking import rank
-    from .results import Answer, Result
     from .router import DEFAULT_MODELS, RouteDecision, Router
-    from .shortlist import (
-        cached_embed_fn,
-        embed_fn_from_agent,
-        predict_shortlist,
-        predict_tournament,
-        shortlist_choice,
-    )
-    from .structured import DecisionResult, SchemaError, decide, decide_batch
+    from .router.language import detect_language, detect_script, is_english
+    from .types import Answer, Result
 
 _HOMES = {
     "agent": ["Agent", "RLAgent", "load"],
-    "confidence": ["jev_confidence"],
-    "email": ["clean_email_body", "email_state"],
+    "decisions.jev": ["jev_confidence"],
+    "decisions.email": ["clean_email_body", "email_state"],
     "errors": ["BusyError", "CheckpointError", "InputError", "LayaError", "TooLongError"],
-    "gating": ["Verdict", "gate"],
+    "decisions.gate": ["Verdict", "gate"],
     "hooks": ["BaseHook", "PredictContext"],
-    "language": ["detect_language", "detect_script", "is_english"],
+    "router.language": ["detect_language", "detect_script", "is_english"],
     "presets": [
         "PRESETS",
         "email_questions",
@@ -54,17 +54,17 @@ _HOMES = {
         "triage_questions",
     ],
     "questions": ["QTYPES"],
-    "ranking": ["rank"],
-    "results": ["Answer", "Result"],
+    "decisions.rank": ["rank"],
+    "types": ["Answer", "Result"],
     "router": ["DEFAULT_MODELS", "RouteDecision", "Router"],
-    "shortlist": [
+    "decisions.shortlist": [
         "cached_embed_fn",
         "embed_fn_from_agent",
         "predict_shortlist",
         "predict_tournament",
         "shortlist_choice",
     ],
-    "structured": ["DecisionResult", "SchemaError", "decide", "decide_batch"],
+    "decisions.decide": ["DecisionResult", "SchemaError", "decide", "decide_batch"],
 }
 __all__ = [name for names in _HOMES.values() for name in names]
 

@@ -6,20 +6,20 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from . import engine
-from .calibration import Temperatures
 from .checkpoint import DEFAULT_MODEL, Checkpoint, locate
+from .checkpoint.temperatures import Temperatures
+from .decisions.fallback import Fallback, Learned
 from .errors import InputError
-from .fallback import Fallback, Learned
 from .hooks import Callbacks, PredictContext, gather
 from .options import Keywords, Options
-from .overflow import Source
-from .prompt import Prompt, Row
+from .pipeline.prompt import Prompt
+from .pipeline.request import Request
+from .pipeline.steps import Steps, run
+from .pipeline.windows import Source
 from .questions import Question, Questions, State, parse_questions
-from .reading import Output, Reading
-from .results import Result
 from .runner import Runner
-from .steps import Steps, run
 from .text import state_text
+from .types import Output, Result, Row
 
 _ROWS_AT_ONCE = 1024  # about how many rows of a large call exist at a time
 
@@ -65,7 +65,7 @@ class Agent(Runner):
         )
         loading = engine.load(self.checkpoint, self.device, self.dtype)
         self.tok = self.checkpoint.tokenizer()
-        self.program = loading.result()
+        self.model_runner = loading.result()
         self._learned = Learned(self.name, self.questions)
         if isinstance(fallback, str | Path):
             fallback = Agent(fallback, device, token, dtype=dtype, local_files_only=local_files_only)
@@ -93,7 +93,7 @@ class Agent(Runner):
 
     def forward(self, rows: Sequence[Row]) -> list[Output]:
         """The raw logits of rows built by hand, before any temperature."""
-        return run(_wait(engine.submit(self.program, rows, self.batch_size)))
+        return run(_wait(engine.submit(self.model_runner, rows, self.batch_size)))
 
     def _introduce(self, ctx: PredictContext, options: Options) -> Options:
         if (options.model or options.task) and not self._fallback:
@@ -117,7 +117,7 @@ class Agent(Runner):
         prompts = [Prompt.of(question, self.tok) for question in asked]
         for readings in self._readings(states, prompts, options):
             while rows := [row for reading in readings for row in reading.rows()]:
-                running = engine.submit(self.program, rows, options.batch_size or self.batch_size)
+                running = engine.submit(self.model_runner, rows, options.batch_size or self.batch_size)
                 outputs = iter((yield from _wait(running)))
                 for reading in readings:
                     reading.take(outputs, self.temperatures)
@@ -126,7 +126,7 @@ class Agent(Runner):
 
     def _readings(
         self, states: Sequence[State], prompts: list[Prompt], options: Options
-    ) -> Iterator[list[Reading]]:
+    ) -> Iterator[list[Request]]:
         """A bounded share of the work at a time, so that memory grows only with the results."""
         limits = self.checkpoint.limits
         pin_budget = (options.max_len or limits.max_len) // 3
@@ -138,7 +138,7 @@ class Agent(Runner):
             if rows >= _ROWS_AT_ONCE or count == len(states):
                 encoded = self.tok.encode_all(text for _, text in share)
                 yield [
-                    Reading(Source(value, ids, self.tok, pin_budget), prompts, limits, options)
+                    Request(Source(value, ids, self.tok, pin_budget), prompts, limits, options)
                     for (value, _), ids in zip(share, encoded, strict=True)
                 ]
                 share, rows = [], 0

@@ -11,7 +11,7 @@ from typing import Any
 
 from .errors import InputError
 from .questions import Questions, State
-from .results import Result
+from .types import Result
 
 
 @dataclass(eq=False)

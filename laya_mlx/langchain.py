@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from .agent import Agent
+from .decisions import jev
 from .errors import InputError, TooLongError, needs_extra
-from .results import Result
 from .router import Router
 from .runner import Runner
-from .serve import jev
+from .types import Result
 
 with needs_extra("langchain"):
     from langchain_core.decisions import BaseDecisionModel, ClassifierResponse, Question, State

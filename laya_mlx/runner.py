@@ -5,14 +5,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self, Unpack
 
-from . import gating, ranking, structured
-from .answers import mark_abstentions
+from .decisions.decide import decide, decide_batch
+from .decisions.gate import Risk, Verdict, gate
+from .decisions.rank import rank
 from .errors import InputError
 from .hooks import PredictContext, fire, gather
 from .options import AllKeywords, Options, RouterKeywords
+from .pipeline.answers import mark_abstentions
+from .pipeline.steps import Steps, arun, run
 from .questions import Questions, State
-from .results import Result
-from .steps import Steps, arun, run
+from .types import Result
 
 
 class Runner(ABC):
@@ -98,20 +100,20 @@ class Runner(ABC):
         options = Options.of(keywords, lang=lang, batch_size=batch_size, long=True)
         return run(self.steps([state], questions, options))[0]
 
-    decide = structured.decide
-    decide_batch = structured.decide_batch
-    rank = ranking.rank
+    decide = decide
+    decide_batch = decide_batch
+    rank = rank
 
     def gate(
         self,
         state: State,
         questions: Questions,
         require: Mapping[Any, Any],
-        risk: gating.Risk = "medium",
+        risk: Risk = "medium",
         **keywords: Unpack[AllKeywords],
-    ) -> gating.Verdict:
+    ) -> Verdict:
         """Predict, then say whether to act: see `laya_mlx.gate`."""
-        return gating.gate(run(self.steps([state], questions, Options.of(keywords)))[0], require, risk)
+        return gate(run(self.steps([state], questions, Options.of(keywords)))[0], require, risk)
 
     def __enter__(self) -> Self:
         return self

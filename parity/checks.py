@@ -9,14 +9,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from laya_mlx import QTYPES, Agent
-from laya_mlx.calibration import Temperatures, softmax
+from laya_mlx.checkpoint.temperatures import Temperatures, softmax
+from laya_mlx.checkpoint.tokenizer import Tokenizer
 from laya_mlx.options import Options
-from laya_mlx.overflow import Limits, Source
-from laya_mlx.prompt import Prompt, Row
+from laya_mlx.pipeline.prompt import Prompt
+from laya_mlx.pipeline.request import Request
+from laya_mlx.pipeline.windows import Source
 from laya_mlx.questions import parse_questions
-from laya_mlx.reading import Output, Reading
 from laya_mlx.text import state_text
-from laya_mlx.tokenizer import Tokenizer
+from laya_mlx.types import Limits, Output, Row
 
 from .cases import Case
 from .reference import Record
@@ -97,7 +98,7 @@ def check_text(
     for case, record in zip(cases, records, strict=True):
         source = Source(case.state, tuple(tok.encode(state_text(case.state))), tok, 0)
         prompts = [Prompt.of(question, tok) for question in parse_questions(case.questions)]
-        reading = Reading(source, prompts, limits, Options.of(case.limits, overflow="truncate"))
+        reading = Request(source, prompts, limits, Options.of(case.limits, overflow="truncate"))
         theirs = samples(case, record)
         items = _as_json([row._asdict() for row in reading.rows()])
         rows.note(case.name, len(theirs), difference(items, record["items"], path="rows"))

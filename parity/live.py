@@ -37,7 +37,7 @@ def check_checkpoint(folder: Path, parts: Collection[str], cases: Sequence[Case]
             yield check_network("float32, GPU graph", agent, only(_FOR_GPU_GRAPH), exact)
     if "planted" in parts:
         for name, plant in MISTAKES.items():
-            with running(agent, plant(agent.program.model)):
+            with running(agent, plant(agent.model_runner.model)):
                 yield check_network(f"planted: {name}", agent, only(_FOR_MISTAKES), exact, "fail")
     if "float16" in parts:
         agent = load(folder, dtype="float16", exact_dtype=True)

@@ -6,11 +6,11 @@ from pathlib import Path
 import tokenizers
 
 from laya_mlx import InputError
-from laya_mlx.calibration import Temperatures
 from laya_mlx.checkpoint.locate import ALIASES
+from laya_mlx.checkpoint.temperatures import Temperatures
+from laya_mlx.checkpoint.tokenizer import Tokenizer
 from laya_mlx.files import read_json
-from laya_mlx.overflow import Limits
-from laya_mlx.tokenizer import Tokenizer
+from laya_mlx.types import Limits
 
 from .cases import Case
 from .checks import Check, check_text

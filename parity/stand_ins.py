@@ -23,7 +23,7 @@ from laya_mlx.checkpoint.locate import (
     locate,
 )
 from laya_mlx.errors import InputError
-from laya_mlx.files import whole, write_json
+from laya_mlx.files import atomic_write, write_json
 from laya_mlx.model.config import EMBEDDINGS, Config
 
 from .metaspace import metaspace_tokenizer
@@ -134,7 +134,7 @@ def stand_in(name: str) -> Path:
     """The folder of the stand-in for a published checkpoint, built on first use."""
     folder = cache_folder() / "stand-ins" / name
     if not folder.is_dir():
-        with whole(folder) as draft:
+        with atomic_write(folder) as draft:
             _build(name, draft)
     return folder
 

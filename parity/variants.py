@@ -9,16 +9,16 @@ from typing import Any
 import mlx.core as mx
 
 from laya_mlx import Agent
-from laya_mlx.engine.cpu import CpuOps
+from laya_mlx.engine.linux_cpu.ops import CpuOps
+from laya_mlx.engine.model_runner import GPU_POLICY
 from laya_mlx.engine.packing import Policy
-from laya_mlx.engine.program import GPU_POLICY
-from laya_mlx.model.head import Model
+from laya_mlx.model.heads import Model
 from laya_mlx.model.ops import Ops
 
 
 @contextmanager
 def running(agent: Agent, model: Model, policy: Policy | None = None) -> Iterator[None]:
-    program = agent.program
+    program = agent.model_runner
     before = program.model, program.policy
     program.model, program.policy = model, policy or program.policy
     try:
@@ -31,7 +31,7 @@ def running(agent: Agent, model: Model, policy: Policy | None = None) -> Iterato
 def as_on_a_gpu(agent: Agent, banded: bool = False, **policy: int) -> Iterator[None]:
     """The GPU's operations and packing, on whichever device holds the weights."""
     ops = Ops(fuse=True, banded=banded)
-    with running(agent, replace(agent.program.model, ops=ops), replace(GPU_POLICY, **policy)):
+    with running(agent, replace(agent.model_runner.model, ops=ops), replace(GPU_POLICY, **policy)):
         yield
 
 

@@ -10,7 +10,7 @@ from contextlib import closing, contextmanager, nullcontext
 
 import httpx
 
-from laya_mlx.engine import worker
+from laya_mlx.engine import scheduler
 from laya_mlx.serve.models import Models
 from laya_mlx.serve.run import http_server, listen
 from laya_mlx.serve.service import Service
@@ -74,7 +74,7 @@ def ready_url(process):
 def engine_held():
     """Nothing runs on this process's engine until the block ends."""
     entered, release = threading.Event(), threading.Event()
-    worker.call(lambda: (entered.set(), release.wait()))
+    scheduler.call(lambda: (entered.set(), release.wait()))
     entered.wait()
     try:
         yield
@@ -84,7 +84,7 @@ def engine_held():
 
 def queued():
     """How many calls wait for this process's engine."""
-    return sum(not job.future.done() for job in list(worker._worker.jobs))
+    return sum(not job.future.done() for job in list(scheduler._scheduler.jobs))
 
 
 def until(condition):

@@ -20,8 +20,8 @@ from demos.ollama import Chat
 from demos.tool_loop import __main__ as tool_loop
 from demos.tool_loop import file_server
 from demos.tool_loop.loop import Loop
-from laya_mlx.answers import answer
 from laya_mlx.log import read_log
+from laya_mlx.pipeline.answers import answer
 from laya_mlx.questions import parse_questions
 
 PROMPT = 'Say {prompt} and "hello"'

@@ -9,7 +9,7 @@ import pytest
 
 import laya_mlx
 from laya_mlx import PRESETS, InputError, SchemaError, jev_confidence
-from laya_mlx.schema import fields_of
+from laya_mlx.decisions.schema import fields_of
 
 TEXT = "My card was charged twice for one order"
 SCHEMA = {

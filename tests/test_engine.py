@@ -8,15 +8,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import laya_mlx
-from laya_mlx.calibration import softmax
 from laya_mlx.checkpoint import Checkpoint
+from laya_mlx.checkpoint.temperatures import softmax
 from laya_mlx.checkpoint.write import convert
-from laya_mlx.engine import cpu
-from laya_mlx.engine.lanes import Lanes
-from laya_mlx.engine.packing import Policy, deal, group
-from laya_mlx.engine.program import GPU_POLICY
+from laya_mlx.engine.linux_cpu import ops as cpu
+from laya_mlx.engine.linux_cpu.parallel import ParallelOps
+from laya_mlx.engine.model_runner import GPU_POLICY
+from laya_mlx.engine.packing import Policy, balance, group
 from laya_mlx.model.ops import Ops
-from laya_mlx.prompt import Row
+from laya_mlx.types import Row
 from tests import tiny
 
 
@@ -40,15 +40,15 @@ def placed(checkpoint, policy, ops=None, dtype="float32"):
     agent = laya_mlx.load(
         checkpoint, "cpu" if isinstance(ops, cpu.CpuOps) else None, dtype=dtype, exact_dtype=True
     )
-    agent.program.policy = policy
-    agent.program.model.ops = ops or agent.program.model.ops
+    agent.model_runner.policy = policy
+    agent.model_runner.model.ops = ops or agent.model_runner.model.ops
     return agent
 
 
 @pytest.fixture(scope="module")
 def plain(checkpoint):
     """One row a pass, on stock operations with the window spelt out."""
-    return placed(checkpoint, Policy(tokens=1, slack=0), Ops(banded=True))
+    return placed(checkpoint, Policy(tokens=1, max_padding=0), Ops(banded=True))
 
 
 @pytest.fixture(scope="module")
@@ -63,9 +63,9 @@ def wide(tmp_path_factory):
     st.sampled_from([0, 40, 4096]),
     st.sampled_from([None, 1, 2, 3]),
 )
-def test_packing_never_changes_an_answer(checkpoint, plain, lengths, slack, lanes):
+def test_packing_never_changes_an_answer(checkpoint, plain, lengths, max_padding, lanes):
     rows = rows_of(lengths)
-    packed = placed(checkpoint, Policy(600, slack), Ops() if lanes is None else Lanes(lanes))
+    packed = placed(checkpoint, Policy(600, max_padding), Ops() if lanes is None else ParallelOps(lanes))
     np.testing.assert_allclose(odds(packed, rows), odds(plain, rows), atol=1e-4)
 
 
@@ -85,7 +85,9 @@ def test_the_gpus_policy_holds_in_half_precision(checkpoint, plain, banded, dtyp
 @pytest.mark.parametrize("quantize", [False, True])
 def test_a_wide_model_shares_out_by_rows_tokens_heads_or_weights(wide, tmp_path, lengths, lanes, quantize):
     convert(Checkpoint(wide), tmp_path / "copy", "float16", quantize)
-    shared, stock = (placed(tmp_path / "copy", Policy(600, 32), ops) for ops in (Lanes(*lanes), cpu.CpuOps()))
+    shared, stock = (
+        placed(tmp_path / "copy", Policy(600, 32), ops) for ops in (ParallelOps(*lanes), cpu.CpuOps())
+    )
     np.testing.assert_allclose(odds(shared, rows_of(lengths)), odds(stock, rows_of(lengths)), atol=1e-4)
 
 
@@ -122,12 +124,12 @@ def test_the_cpus_polynomials_are_close_everywhere():
 
 
 @given(st.lists(st.integers(1, 500), min_size=1, max_size=60), st.integers(1, 8), st.integers(0, 300))
-def test_every_row_is_dealt_once_within_the_slack(lengths, lanes, slack):
+def test_every_row_is_dealt_once_within_the_slack(lengths, lanes, max_padding):
     lengths = sorted(lengths, reverse=True)
-    hands = deal(lengths, lanes)
-    assert sorted(index for hand in hands for index in hand) == list(range(len(lengths)))
-    for hand in hands:
-        sizes = [lengths[index] for index in hand]
-        parts = [sizes[part] for part in group(sizes, slack)]
+    shards = balance(lengths, lanes)
+    assert sorted(index for shard in shards for index in shard) == list(range(len(lengths)))
+    for shard in shards:
+        sizes = [lengths[index] for index in shard]
+        parts = [sizes[part] for part in group(sizes, max_padding)]
         assert sum(parts, []) == sizes
-        assert all(len(part) * max(part) - sum(part) <= slack for part in parts)
+        assert all(len(part) * max(part) - sum(part) <= max_padding for part in parts)

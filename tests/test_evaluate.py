@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import laya_mlx
-from laya_mlx.calibration import Temperatures, softmax
+from laya_mlx.checkpoint.temperatures import Temperatures, softmax
 from laya_mlx.checkpoint.write import convert
 from laya_mlx.data.labelled import Example
 from laya_mlx.questions import parse_questions
@@ -116,7 +116,7 @@ def test_a_small_sample_assures_nothing_and_ties_stay_together():
     assert thresholds.find_thresholds(np.ones(2), np.array([True, False]), 0.95, 2)["observed"] is None
     assert thresholds.find_thresholds(np.ones(0), np.ones(0, bool), 0.95, 2)["observed"] is None
     exact = sum(math.comb(300, k) * 0.05**k * 0.95 ** (300 - k) for k in range(8))
-    assert thresholds._luck(300, 7, 0.95) == pytest.approx(exact)
+    assert thresholds.binomial_cdf(300, 7, 0.95) == pytest.approx(exact)
 
 
 def records(kind, options, temperature, count):

@@ -13,7 +13,7 @@ import zlib
 import pytest
 
 import laya_mlx
-from laya_mlx import InputError, reading
+from laya_mlx import InputError
 from laya_mlx.data.job import Piece
 from laya_mlx.data.label import label_file, take
 from laya_mlx.data.labelled import read_examples
@@ -114,7 +114,7 @@ def test_json_values_and_late_keys_are_kept(agent, tmp_path, output):
 
 
 def test_bad_rows_are_reported_in_place(agent, source, output, monkeypatch):
-    monkeypatch.setattr(reading, "MAX_TOKENS", 1000)
+    monkeypatch.setattr("laya_mlx.pipeline.request.MAX_TOKENS", 1000)
     source.write_bytes(b'id,text\n1,fine\n2,\n3,"open\n4,a,b\n5,caf\xe9\n6,' + b"x " * 1000 + b"\n7,fine\n")
     assert label_file(agent, source, output, REFUND)[:2] == (7, 5)
     rows = read(output)

@@ -5,11 +5,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from laya_mlx import InputError, TooLongError, answers, rounds
+from laya_mlx import InputError, TooLongError
 from laya_mlx.options import Options
-from laya_mlx.overflow import Limits, Source, plan
-from laya_mlx.prompt import Prompt
+from laya_mlx.pipeline import answers, tournament
+from laya_mlx.pipeline.prompt import Prompt
+from laya_mlx.pipeline.windows import Source, plan
 from laya_mlx.questions import parse_questions
+from laya_mlx.types import Limits
 from tests.tiny import QUESTIONS
 
 REFUND = {"refund": QUESTIONS["refund"]}
@@ -90,7 +92,7 @@ def test_windows_combine_by_the_questions_rule(rule, noul, confidence):
 @given(st.lists(st.floats(-8, 8), min_size=1, max_size=300), st.integers(2, 20), st.integers(14, 200))
 def test_rounds_recover_the_softmax_of_a_consistent_model(logits, most, room):
     weights, sizes = np.exp(logits), [2 + index % 6 for index in range(len(logits))]
-    contest = rounds.contest(range(len(logits)), sizes, room, most)
+    contest = tournament.contest(range(len(logits)), sizes, room, most)
     groups = next(contest)
     with pytest.raises(StopIteration) as decided:
         for _ in range(20):

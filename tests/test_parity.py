@@ -9,7 +9,7 @@ from click.testing import CliRunner
 
 import laya_mlx
 from laya_mlx.model.config import Config
-from laya_mlx.prompt import Prompt
+from laya_mlx.pipeline.prompt import Prompt
 from parity import reference
 from parity.__main__ import main
 from parity.cases import CASES, Case, noul

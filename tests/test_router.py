@@ -157,7 +157,7 @@ def test_the_least_recently_used_is_evicted_and_freed(make, log, questions):
     router = make()
     router.load("english")
     router.predict(GREEK, questions)
-    weights = weakref.ref(router.load("ml").program)
+    weights = weakref.ref(router.load("ml").model_runner)
     router.predict(ENGLISH, questions)
     router.load("typed")
     assert router.loaded == ["english", "typed-decisions"] and log.evicted == ["multilingual"]

@@ -5,7 +5,7 @@ import pytest
 
 from bench.routing import CASES, misses
 from laya_mlx import BaseHook, InputError, Router, detect_language, detect_script, is_english
-from laya_mlx.routing import WORKFLOWS
+from laya_mlx.router.rules import WORKFLOWS
 
 ENGLISH, GERMAN = "I was charged twice for one order", "Wo bleibt meine Lieferung?"
 

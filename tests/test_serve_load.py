@@ -13,7 +13,7 @@ from click.testing import CliRunner
 from prometheus_client.parser import text_string_to_metric_families
 
 import bench.serve
-from laya_mlx.engine.program import Program
+from laya_mlx.engine.model_runner import ModelRunner
 from laya_mlx.log import read_log
 from tests import tiny
 from tests.serving import ASK, engine_held, queued, running, spawned, until
@@ -28,9 +28,9 @@ def pool():
 @pytest.fixture
 def passes(monkeypatch):
     """The number of rows in each pass of the model."""
-    sizes, forward = [], Program.__call__
+    sizes, forward = [], ModelRunner.__call__
     monkeypatch.setattr(
-        Program, "__call__", lambda self, rows: sizes.append(len(rows)) or forward(self, rows)
+        ModelRunner, "__call__", lambda self, rows: sizes.append(len(rows)) or forward(self, rows)
     )
     return sizes
 
@@ -72,7 +72,7 @@ def test_64_clients_share_batches_and_a_bad_one_fails_alone(checkpoint, agent, q
 
 
 def test_a_short_request_is_answered_while_a_long_one_still_runs(checkpoint, pool, monkeypatch):
-    forward, answered = Program.__call__, []
+    forward, answered = ModelRunner.__call__, []
 
     def first_pass_only(self, rows):
         if answered:
@@ -82,7 +82,7 @@ def test_a_short_request_is_answered_while_a_long_one_still_runs(checkpoint, poo
 
     with running(checkpoint) as http:
         http.service.models.runner.batch_size = 16
-        monkeypatch.setattr(Program, "__call__", first_pass_only)
+        monkeypatch.setattr(ModelRunner, "__call__", first_pass_only)
         with engine_held():
             long = pool.submit(ask, http, state=" ".join(map(str, range(1500))))
             until(lambda: queued() == 1)

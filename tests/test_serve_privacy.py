@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from laya_mlx.engine.program import Program
+from laya_mlx.engine.model_runner import ModelRunner
 from laya_mlx.serve.body import zstd
 from tests.serving import ASK, KEY, running, spawned
 
@@ -83,7 +83,7 @@ def test_a_fault_in_the_server_is_reported_without_its_message(http, monkeypatch
         raise RuntimeError(SECRET)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Program, "__call__", fail)
+        patch.setattr(ModelRunner, "__call__", fail)
         response = http.post("/v1/systemone", json=ASK)
     assert response.status_code == 500 and "RuntimeError" in caplog.text
     assert SECRET not in response.text + caplog.text

@@ -14,10 +14,10 @@ import laya_mlx
 from laya_mlx.data.labelled import read_examples
 from laya_mlx.model.ops import Ops
 from laya_mlx.questions import parse_questions
-from laya_mlx.training.learner import Learner
-from laya_mlx.training.lessons import Lessons, split
-from laya_mlx.training.recipe import Recipe
-from laya_mlx.training.start import open_start
+from laya_mlx.training.base_model import open_base_model
+from laya_mlx.training.config import TrainConfig
+from laya_mlx.training.dataset import Dataset, split
+from laya_mlx.training.trainer import Trainer
 from tests.tiny import QUESTIONS
 
 ASKED = {"team": QUESTIONS["team"], "refund": QUESTIONS["refund"]}
@@ -167,7 +167,7 @@ def test_only_the_chosen_layers_learn(cli, files, checkpoint, tmp_path, layers, 
 def test_a_killed_run_resumes_to_the_same_weights(cli, files, checkpoint, tmp_path, monkeypatch):
     command = ["train", *files, "-m", checkpoint, "--epochs", 0.5, "--patience", 8, "--dropout", 0.1, "-o"]
     cli(*command, tmp_path / "whole")
-    step, counts = Learner.step, []
+    step, counts = Trainer.step, []
 
     def dying(self, lessons, count, *rest):
         counts.append(count)
@@ -175,7 +175,7 @@ def test_a_killed_run_resumes_to_the_same_weights(cli, files, checkpoint, tmp_pa
             raise KeyboardInterrupt
         return step(self, lessons, count, *rest)
 
-    monkeypatch.setattr(Learner, "step", dying)
+    monkeypatch.setattr(Trainer, "step", dying)
     assert cli(*command, tmp_path / "out").exit_code == 1
     assert not (tmp_path / "out").exists()
     assert json.loads((tmp_path / "out.partial/run.json").read_text())["version"] == 1
@@ -210,24 +210,24 @@ def test_training_refuses_what_it_cannot_learn_from(cli, files, checkpoint, tmp_
 
 def lessons_of(files, start, recipe):
     parsed = parse_questions(ASKED)
-    return Lessons(read_examples(files[0], parsed), parsed, start.tok, 512, recipe)
+    return Dataset(read_examples(files[0], parsed), parsed, start.tok, 512, recipe)
 
 
 def test_the_written_out_gradients_are_mlxs_own(files, checkpoint):
-    start = open_start(str(checkpoint))
-    drawn = lessons_of(files, start, Recipe()).draw(np.random.default_rng(0), training=True)
+    start = open_base_model(str(checkpoint))
+    drawn = lessons_of(files, start, TrainConfig()).draw(np.random.default_rng(0), training=True)
     batch = sorted(drawn[::40], key=lambda lesson: -len(lesson.row.ids))
-    learner = Learner(replace(start.config, reach=8), start.weights, Recipe())
-    ours = mx.grad(learner.loss)(learner.weights, batch)
-    learner.ops = Ops(banded=True)
-    for name, wanted in mx.grad(learner.loss)(learner.weights, batch).items():
+    trainer = Trainer(replace(start.config, reach=8), start.weights, TrainConfig())
+    ours = mx.grad(trainer.loss)(trainer.weights, batch)
+    trainer.ops = Ops(banded=True)
+    for name, wanted in mx.grad(trainer.loss)(trainer.weights, batch).items():
         np.testing.assert_allclose(
             ours[name], wanted, atol=1e-5 + 1e-3 * float(mx.abs(wanted).max()), err_msg=name
         )
 
 
 def test_thinned_negatives_carry_the_offset_that_restores_the_odds(files, checkpoint):
-    lessons = lessons_of(files, open_start(str(checkpoint)), Recipe(negatives=1))
+    lessons = lessons_of(files, open_base_model(str(checkpoint)), TrainConfig(negatives=1))
     rng = np.random.default_rng(0)
     nouls = [one for _ in range(20) for one in lessons.draw(rng, training=False) if one.row.qtype == 2]
     noes = [one for one in nouls if one.target[0]]
@@ -237,8 +237,10 @@ def test_thinned_negatives_carry_the_offset_that_restores_the_odds(files, checkp
 
 
 def test_a_haystack_adds_only_noes_and_only_to_nouls(files, checkpoint):
-    start = open_start(str(checkpoint))
-    for lesson in lessons_of(files, start, Recipe(haystack=1)).draw(np.random.default_rng(0), training=True):
+    start = open_base_model(str(checkpoint))
+    for lesson in lessons_of(files, start, TrainConfig(haystack=1)).draw(
+        np.random.default_rng(0), training=True
+    ):
         text = start.tok.decode(lesson.row.ids).split("[SEP]")[2]
         assert (text.count("I ") > 1) == (lesson.row.qtype == 2)
         if lesson.row.qtype == 2:
@@ -249,7 +251,7 @@ def test_a_haystack_adds_only_noes_and_only_to_nouls(files, checkpoint):
 
 
 def test_copies_of_a_text_never_straddle_the_split(files):
-    taught, held = split(read_examples(files[0], parse_questions(ASKED)) * 2, Recipe())
+    taught, held = split(read_examples(files[0], parse_questions(ASKED)) * 2, TrainConfig())
     assert held
     assert not {example.state for example in taught} & {example.state for example in held}
 

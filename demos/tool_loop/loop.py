@@ -11,7 +11,7 @@ from mcp import Client
 from mcp.types import TextContent, Tool
 
 from laya_mlx import LayaError, gate
-from laya_mlx.gating import Risk
+from laya_mlx.decisions.gate import Risk
 from laya_mlx.runner import Runner
 
 from ..ollama import Chat

@@ -13,15 +13,15 @@ import tokenizers
 from ..errors import CheckpointError
 from ..files import read_json
 from ..model.config import Config
-from ..overflow import Limits
-from ..tokenizer import Tokenizer
+from ..types import Limits
 from .locate import AGENT_CONFIG, ENCODER_CONFIG, FILES, TOKENIZER, TOKENIZER_CONFIG, WEIGHTS
+from .tokenizer import Tokenizer
 
 _REMEDY = "fetch or copy the checkpoint again"
 
 
 @contextmanager
-def blaming(file: Path | str, remedy: str = _REMEDY) -> Iterator[None]:
+def checkpoint_errors(file: Path | str, remedy: str = _REMEDY) -> Iterator[None]:
     """Name `file` in whatever reading it raises. The Rust libraries raise a bare Exception."""
     try:
         yield
@@ -39,7 +39,7 @@ def upstream_name(name: str) -> str:
 
 def read_header(file: Path) -> tuple[dict[str, Any], int]:
     """Each tensor's dtype, shape and offsets, and where the data starts."""
-    with blaming(file):
+    with checkpoint_errors(file):
         with safetensors.safe_open(file, "numpy"):  # refuses a file that is cut off
             pass
         with file.open("rb") as stream:
@@ -55,20 +55,24 @@ class Checkpoint:
         for name in FILES:
             if not (folder / name).is_file():
                 raise CheckpointError(f"{folder / name} is missing; check the folder, or {_REMEDY}")
-        with blaming(folder / AGENT_CONFIG):
+        with checkpoint_errors(folder / AGENT_CONFIG):
             self.cfg: dict[str, Any] = {
                 "max_len": 512,
                 "head_max_len": 192,
                 **read_json(folder / AGENT_CONFIG),
             }
-        with blaming(folder / ENCODER_CONFIG):
+        with checkpoint_errors(folder / ENCODER_CONFIG):
             self.encoder_cfg: dict[str, Any] = dict(read_json(folder / ENCODER_CONFIG))
-        with blaming(f"{AGENT_CONFIG} and {ENCODER_CONFIG} in {folder}", "use a supported Laya checkpoint"):
+        with checkpoint_errors(
+            f"{AGENT_CONFIG} and {ENCODER_CONFIG} in {folder}", "use a supported Laya checkpoint"
+        ):
             self.config = Config.of(self.encoder_cfg, self.cfg)
             if not all(type(size) is int and size > 0 for size in self.limits[:3]):
                 raise ValueError("max_len and head_max_len must be positive whole numbers")
         self.header, self.data_start = read_header(folder / WEIGHTS)
-        with blaming(folder / WEIGHTS, "its weights and configs must come from the same checkpoint"):
+        with checkpoint_errors(
+            folder / WEIGHTS, "its weights and configs must come from the same checkpoint"
+        ):
             self._check_tensors()
 
     @property
@@ -78,11 +82,11 @@ class Checkpoint:
         )
 
     def tokenizer(self) -> Tokenizer:
-        with blaming(self.folder / TOKENIZER):
+        with checkpoint_errors(self.folder / TOKENIZER):
             backend = tokenizers.Tokenizer.from_file(str(self.folder / TOKENIZER))
             if backend.id_to_token(self.config.vocab) is not None:
                 raise ValueError(f"it has more tokens than the model's {self.config.vocab:,}")
-        with blaming(self.folder / TOKENIZER_CONFIG):
+        with checkpoint_errors(self.folder / TOKENIZER_CONFIG):
             return Tokenizer(backend, read_json(self.folder / TOKENIZER_CONFIG))
 
     def _check_tensors(self) -> None:

@@ -9,12 +9,12 @@ import mlx.core as mx
 import numpy as np
 import safetensors.numpy
 
-from ..calibration import Temperatures
 from ..errors import CheckpointError, InputError
-from ..files import whole, write_json
+from ..files import atomic_write, write_json
 from ..model.ops import GROUP
 from .folder import Checkpoint
 from .locate import AGENT_CONFIG, ENCODER_CONFIG, TOKENIZER, TOKENIZER_CONFIG, WEIGHTS
+from .temperatures import Temperatures
 from .weights import dense, read_weights
 
 
@@ -39,7 +39,7 @@ def write_checkpoint(
         Temperatures.of({"temperature": cfg.get("temperature", [1] * 3)}).by_type, np.float32
     )
     try:
-        with whole(output) as draft:
+        with atomic_write(output) as draft:
             (draft / TOKENIZER).parent.mkdir(parents=True)
             for name in (TOKENIZER, TOKENIZER_CONFIG):
                 shutil.copyfile(tokenizer / Path(name).name, draft / name)

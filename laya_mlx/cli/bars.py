@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from ..results import Answer, Result
+from ..types import Answer, Result
 
 SHOWN = 5  # options of a large choice
 

@@ -3,13 +3,13 @@ from typing import Any
 
 import click
 
-from ..training.recipe import STUDENT, Recipe
-from .recipe import recipe_flags
+from ..training.config import STUDENT, TrainConfig
 from .shared import print_json
+from .train_flags import train_flags
 
 
 @click.command("distill")
-@recipe_flags(STUDENT, labels_required=False)
+@train_flags(STUDENT, labels_required=False)
 @click.option("--teacher", metavar="MODEL", help="Answers wherever FILE has no label.")
 @click.option("--words", metavar="MODEL", help="Whose embeddings to start from.  [default: the teacher's]")
 @click.option("--width", default=128, show_default=True, help="The student's width, a multiple of 64.")
@@ -18,7 +18,7 @@ def command(
     examples: list[Any],
     questions: dict[str, Any],
     output: Path,
-    recipe: Recipe,
+    recipe: TrainConfig,
     teacher: str | None,
     words: str | None,
     width: int,

@@ -13,7 +13,8 @@ def command(model: ModelFlags) -> None:
     import mlx.core as mx
 
     from ..checkpoint import DEFAULT_MODEL, Checkpoint, locate
-    from ..engine import blas, choose
+    from ..engine import choose
+    from ..engine.linux_cpu import blas
     from ..errors import CheckpointError
 
     device, dtype = choose(model.device, model.dtype)

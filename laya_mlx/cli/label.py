@@ -45,8 +45,8 @@ def command(
       laya-mlx label tickets.csv --model starter --column message --output labelled.csv
     """
     from ..data.label import label_file
-    from ..data.sheet import output_format
     from ..data.table import Table
+    from ..data.writer import output_format
 
     output_format(output)  # mistakes that need no model show before it loads
     table = Table(file, settings["column"])

@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from ..errors import InputError
-from ..files import whole
+from ..files import atomic_write
 from ..log.replay import Outcome, outcome, replay, verdict
 from ..log.store import Decision, read_log
 from .shared import ModelFlags, model_flags, questions_flag, read_questions
@@ -78,7 +78,7 @@ def export(file: Path, since: datetime | None, last: int | None, shape: str, out
         return
     if output.resolve() == file.resolve():
         raise InputError("--output names the log itself; give another file")
-    with whole(output) as draft:
+    with atomic_write(output) as draft:
         draft.touch(0o600)
         with draft.open("wb") as stream:
             stream.writelines(lines)

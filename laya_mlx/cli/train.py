@@ -4,13 +4,13 @@ from typing import Any
 
 import click
 
-from ..training.recipe import Recipe
-from .recipe import recipe_flags
+from ..training.config import TrainConfig
 from .shared import print_json
+from .train_flags import train_flags
 
 
 @click.command("train")
-@recipe_flags(Recipe(), labels_required=True)
+@train_flags(TrainConfig(), labels_required=True)
 @click.option(
     "--model", "-m", default="english", show_default=True, help="A checkpoint or a ModernBERT encoder."
 )
@@ -23,7 +23,7 @@ def command(
     examples: list[Any],
     questions: dict[str, Any],
     output: Path,
-    recipe: Recipe,
+    recipe: TrainConfig,
     model: str,
     layers: str,
     keep_layers: int | None,
@@ -37,14 +37,14 @@ def command(
     Example:
       laya-mlx train tickets.csv --questions questions.json --layers 6 --output tuned
     """
-    from ..training.start import open_start
+    from ..training.base_model import open_base_model
     from ..training.train import train
 
     named = {"head": 0, "all": None}
     if layers not in named and not layers.isdecimal():
         raise click.BadParameter("use head, all or a number", param_hint="--layers")
     recipe = replace(recipe, layers=named[layers] if layers in named else int(layers))
-    start = open_start(model, recipe.seed)
+    start = open_base_model(model, recipe.seed)
     if keep_layers is not None:
         start = start.shortened(keep_layers)
     if max_len:

@@ -14,10 +14,10 @@ from tqdm import tqdm
 from ..errors import InputError
 from ..files import hash_file
 from ..questions import Questions, State, parse_questions
-from ..results import Result
+from ..types import Result
 from .job import Job, Piece
-from .sheet import Sheet
 from .table import Record, Table
+from .writer import Writer
 
 if TYPE_CHECKING:
     from ..agent import Agent
@@ -37,7 +37,7 @@ class Summary(NamedTuple):
 class Task:
     """All that a worker needs besides the model."""
 
-    sheet: Sheet
+    sheet: Writer
     questions: Questions
 
     def label(self, agent: "Agent", records: list[Record]) -> Piece:
@@ -106,7 +106,7 @@ def label_file(
         raise InputError("there are no questions to answer")
     agent.predict_batch([], questions)  # a student's refusal is no fault of any row
     extras = ["_probabilities"] * probabilities + ["_model"] * bool(agent._fallback)
-    sheet = Sheet(table, output, parsed, extras)
+    sheet = Writer(table, output, parsed, extras)
     identity = {
         "input": hash_file(table.path),
         "questions": _hash_json(questions),

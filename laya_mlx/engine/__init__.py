@@ -1,6 +1,6 @@
 """Runs rows: packs them into batches, on the one thread that owns MLX."""
 
-from .program import choose, load
-from .worker import submit
+from .model_runner import choose, load
+from .scheduler import submit
 
 __all__ = ["choose", "load", "submit"]

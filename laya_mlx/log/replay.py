@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from itertools import groupby, islice
 from typing import Any
 
-from ..answers import mark_abstentions
 from ..errors import InputError
 from ..options import Options, check_probability
+from ..pipeline.answers import mark_abstentions
+from ..pipeline.steps import run
 from ..questions import Questions
-from ..results import Answer
 from ..runner import Runner
-from ..steps import run
+from ..types import Answer
 from .store import Decision
 
 ABSTAINED, NOT_ASKED = "(abstained)", "(not asked)"

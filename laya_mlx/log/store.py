@@ -14,7 +14,7 @@ from ..checkpoint.locate import DEFAULT_MODEL
 from ..errors import InputError, LayaError
 from ..hooks import BaseHook, PredictContext
 from ..questions import State
-from ..results import Answer, Result, Usage
+from ..types import Answer, Result, Usage
 
 VERSION = 1
 _APPLICATION_ID = int.from_bytes(b"Laya")

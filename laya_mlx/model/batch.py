@@ -7,7 +7,7 @@ from itertools import chain
 import mlx.core as mx
 import numpy as np
 
-from ..prompt import Row
+from ..types import Row
 
 
 class Layout:

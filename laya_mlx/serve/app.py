@@ -10,7 +10,8 @@ from starlette.exceptions import HTTPException
 
 from .. import __version__
 from ..checkpoint.locate import WEIGHTS
-from . import jev, playground, wire
+from ..decisions import jev
+from . import playground, wire
 from .guard import OPEN, Guard, route_path
 from .replies import Refusal, failure, reply
 from .service import Service

@@ -8,14 +8,15 @@ from typing import Any, NamedTuple
 
 from starlette.requests import ClientDisconnect, Request
 
+from ..decisions import jev
 from ..errors import BusyError, TooLongError
 from ..hooks import PredictContext
 from ..log import DecisionLog
 from ..options import Options
-from ..results import Result
-from ..steps import arun
+from ..pipeline.steps import arun
 from ..text import state_text
-from . import body, jev
+from ..types import Result
+from . import body
 from .metrics import Metrics
 from .models import Models
 from .settings import Settings

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from ..calibration import HIGHEST, LOWEST, Temperatures, bucket, softmax
+from ..checkpoint.temperatures import HIGHEST, LOWEST, Temperatures, bucket, softmax
 from ..questions import QTYPES
 
 Record = tuple[str, np.ndarray, np.ndarray]  # question type, raw logits, target distribution

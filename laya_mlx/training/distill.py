@@ -14,14 +14,14 @@ from ..checkpoint.locate import WEIGHTS
 from ..data.labelled import Example
 from ..errors import InputError
 from ..questions import Question, Questions, parse_questions
-from ..results import Answer
 from ..text import state_text
-from .fit import finish, fit
-from .lessons import split
-from .recipe import STUDENT, Recipe
-from .start import open_start
+from ..types import Answer
+from .base_model import open_base_model
+from .config import STUDENT, TrainConfig
+from .dataset import split
+from .loop import finish, fit
+from .resume import Workspace, fingerprint
 from .student import new_student
-from .workspace import Workspace, fingerprint
 
 _CHUNK = 256  # examples that the teacher labels between saves
 
@@ -38,7 +38,7 @@ def distill(
     examples: Sequence[Example],
     questions: Questions,
     output: Path,
-    recipe: Recipe = STUDENT,
+    recipe: TrainConfig = STUDENT,
     student: Student = Student(),  # noqa: B008
 ) -> dict[str, Any]:
     """Write the student to `output`, and return how it does on the validation examples."""
@@ -60,7 +60,7 @@ def distill(
     with tempfile.TemporaryDirectory() as folder:
         size = student.width, student.layers
         start = new_student(
-            texts, questions, Path(folder), open_start(words) if words else None, size, recipe.seed
+            texts, questions, Path(folder), open_base_model(words) if words else None, size, recipe.seed
         )
         if teacher:
             examples = _labelled_by(teacher, examples, questions, workspace)

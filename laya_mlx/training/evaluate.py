@@ -10,10 +10,10 @@ from tqdm import tqdm
 from ..data.labelled import Example
 from ..errors import InputError
 from ..options import Options
+from ..pipeline.steps import run
 from ..questions import Question, Questions, State, parse_questions
-from ..results import Answer
 from ..runner import Runner
-from ..steps import run
+from ..types import Answer
 from . import metrics
 from .thresholds import find_thresholds
 

@@ -10,12 +10,12 @@ import numpy as np
 from tqdm import tqdm
 
 from ..agent import Agent
-from ..calibration import FILE_VERSION, HIGHEST, LOWEST, Temperatures, softmax
+from ..checkpoint.temperatures import FILE_VERSION, HIGHEST, LOWEST, Temperatures, softmax
 from ..data.labelled import Example
 from ..errors import InputError
 from ..files import write_json
 from ..options import Options
-from ..prompt import Prompt
+from ..pipeline.prompt import Prompt
 from ..questions import Question, Questions, State, parse_questions
 from . import metrics
 from .calibrate import FEWEST, NEUTRAL, fit_temperatures

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import InputError, needs_extra
-from ..files import whole
+from ..files import atomic_write
 from .evaluate import Report
 from .metrics import wilson
 
@@ -38,7 +38,7 @@ def plot_reliability(report: Report, path: str | Path) -> None:
         _panel(figure.add_subplot(rows, columns, place), key, found)
     figure.suptitle(title, fontsize=11)
     figure.supxlabel("Bars are 95% intervals; numbers count the rows.", fontsize=9, color="dimgray")
-    with whole(path) as draft:
+    with atomic_write(path) as draft:
         figure.savefig(draft, dpi=130)
 
 

@@ -9,14 +9,14 @@ import numpy as np
 import tokenizers
 from tokenizers import decoders, models, normalizers, pre_tokenizers, trainers
 
+from ..checkpoint.tokenizer import Tokenizer
 from ..errors import InputError, TooLongError
 from ..files import write_json
 from ..model.config import EMBEDDINGS, Config
-from ..prompt import Prompt
+from ..pipeline.prompt import Prompt
 from ..questions import Questions, parse_questions
-from ..tokenizer import Tokenizer
-from . import wiring
-from .start import NEW_HEADS, Start, fresh
+from . import student_init
+from .base_model import NEW_HEADS, BaseModel, fresh
 
 _SPECIAL = {"pad_token": "[PAD]", "cls_token": "[CLS]", "sep_token": "[SEP]", "mask_token": "[MASK]"}
 _POSITIONS = 8192
@@ -26,10 +26,10 @@ def new_student(
     texts: Sequence[str],
     questions: Questions,
     folder: Path,
-    words: Start | None,
+    words: BaseModel | None,
     size: tuple[int, int],
     seed: int,
-) -> Start:
+) -> BaseModel:
     """`size` is (width, layers). Embeddings start from those of `words`; `folder` takes the tokenizer."""
     width, layers = size
     if width % 64 or not 0 < width <= 768 or not 2 <= layers <= 24:
@@ -55,13 +55,13 @@ def new_student(
         "vocab_size": tok.backend.get_vocab_size(),
         "hidden_size": width,
         "intermediate_size": width,
-        "num_attention_heads": width // wiring.HEAD_SIZE,
+        "num_attention_heads": width // student_init.HEAD_SIZE,
         "num_hidden_layers": layers,
         "layer_types": ["sliding_attention"] + ["full_attention"] * (layers - 1),
         "local_attention": 4,
         "rope_parameters": {
             "full_attention": {"rope_theta": 10000.0, "rope_type": "default"},
-            "sliding_attention": {"rope_theta": wiring.LOCAL_THETA, "rope_type": "default"},
+            "sliding_attention": {"rope_theta": student_init.LOCAL_THETA, "rope_type": "default"},
         },
         "max_position_embeddings": _POSITIONS,
         "pad_token_id": tok.pad_token_id,
@@ -70,12 +70,12 @@ def new_student(
     }
     rng = np.random.default_rng(seed)
     weights = {name: fresh(name, shape, rng) for name, shape in Config.of(encoder_cfg, cfg).shapes().items()}
-    kinds = np.full(tok.backend.get_vocab_size(), wiring.TEXT)
-    kinds[list(tok.backend.get_added_tokens_decoder())] = wiring.OTHER
-    kinds[[tok.encode(question.prompt)[0] for question in parsed]] = wiring.QUESTION
-    wired = wiring.wire(_embeddings(tok, words, width // 2, rng), kinds.tolist(), tok.mask_token_id)
+    kinds = np.full(tok.backend.get_vocab_size(), student_init.TEXT)
+    kinds[list(tok.backend.get_added_tokens_decoder())] = student_init.OTHER
+    kinds[[tok.encode(question.prompt)[0] for question in parsed]] = student_init.QUESTION
+    wired = student_init.wire(_embeddings(tok, words, width // 2, rng), kinds.tolist(), tok.mask_token_id)
     weights |= {name: mx.array(array.astype(np.float32)) for name, array in wired.items()}
-    return Start(cfg, encoder_cfg, weights, tok, folder)
+    return BaseModel(cfg, encoder_cfg, weights, tok, folder)
 
 
 def _vocabulary(texts: Sequence[str], wordings: Sequence[str], folder: Path) -> Tokenizer:
@@ -99,7 +99,7 @@ def _vocabulary(texts: Sequence[str], wordings: Sequence[str], folder: Path) -> 
     return Tokenizer(backend, _SPECIAL)
 
 
-def _embeddings(tok: Tokenizer, words: Start | None, width: int, rng: np.random.Generator) -> np.ndarray:
+def _embeddings(tok: Tokenizer, words: BaseModel | None, width: int, rng: np.random.Generator) -> np.ndarray:
     """Unit vectors: the main components of each token's meaning in `words`, set apart by noise."""
     count = tok.backend.get_vocab_size()
     table = rng.standard_normal((count, width)) / width**0.5

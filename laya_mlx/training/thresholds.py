@@ -42,14 +42,18 @@ def find_thresholds(scores: np.ndarray, right: np.ndarray, precision: float, tot
     return {
         "observed": lowest(np.flatnonzero(hits / kept >= precision).tolist()),
         "assured": lowest(
-            [at for at in candidates if _luck(kept[at], kept[at] - hits[at], precision) <= RISK / CANDIDATES]
+            [
+                at
+                for at in candidates
+                if binomial_cdf(kept[at], kept[at] - hits[at], precision) <= RISK / CANDIDATES
+            ]
         ),
         "rows": len(scores),
         "rows_needed": needed,
     }
 
 
-def _luck(count: int, errors: int, precision: float) -> float:
+def binomial_cdf(count: int, errors: int, precision: float) -> float:
     """The chance of so few errors in `count` answers, were their true precision only `precision`."""
     k = np.arange(errors + 1)
     log_ways = np.concatenate([[0], np.cumsum(np.log((count - k[:-1]) / k[1:]))])

@@ -5,16 +5,16 @@ from pathlib import Path
 from typing import Any
 
 from ..data.labelled import Example
-from ..fallback import Learned
+from ..decisions.fallback import Learned
 from ..questions import Questions, parse_questions
-from .fit import finish, fit
-from .recipe import Recipe
-from .start import Start
-from .workspace import Workspace, fingerprint
+from .base_model import BaseModel
+from .config import TrainConfig
+from .loop import finish, fit
+from .resume import Workspace, fingerprint
 
 
 def train(
-    start: Start, examples: Sequence[Example], questions: Questions, output: Path, recipe: Recipe
+    start: BaseModel, examples: Sequence[Example], questions: Questions, output: Path, recipe: TrainConfig
 ) -> dict[str, Any]:
     """Write the tuned checkpoint to `output`, and return a summary. The same call resumes a killed run."""
     parsed = parse_questions(questions)

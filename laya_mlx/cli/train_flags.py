@@ -1,0 +1,58 @@
+"""The flags that `train` and `distill` share."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ..training.config import TrainConfig
+from .labelled import label_columns, labelled_flags
+from .shared import read_questions
+
+_FLAGS = {
+    "epochs": (float, "Passes over the rows."),
+    "learning_rate": (float, "At its peak."),
+    "batch_rows": (int, "Rows in a step."),
+    "validation": (float, "The share of texts kept for early stopping and calibration."),
+    "patience": (int, "Checks without a gain before stopping, of 8 in a run."),
+    "negatives": (float, "'No' rows for each 'yes' row of a noul, in an epoch.  [default: all]"),
+    "dropout": (float, "The share of a text's tokens hidden at each step."),
+    "haystack": (float, "The share of a noul's rows set among 'no' texts, to prepare it for long states."),
+    "seed": (int, "Decides the split, the order and new weights."),
+}
+Command = Callable[..., None]
+
+
+def train_flags(defaults: TrainConfig, labels_required: bool) -> Callable[[Command], Command]:
+    """Add the files and the settings. A command receives `examples`, `questions`, `output` and `recipe`."""
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def gathered(
+            file: Path, questions: str | None, column: str | None, labels: Any, **given: Any
+        ) -> None:
+            from ..data.labelled import read_examples
+            from ..questions import parse_questions
+
+            if not questions:
+                raise click.UsageError("give the questions to learn with --questions FILE")
+            recipe = replace(defaults, **{name: given.pop(name) for name in _FLAGS})
+            asked = read_questions(questions)
+            columns = label_columns(labels, asked)
+            examples = read_examples(
+                file, parse_questions(asked), column, labels_required, label_columns=columns
+            )
+            command(examples=examples, questions=asked, recipe=recipe, **given)
+
+        for name, (kind, text) in reversed(_FLAGS.items()):
+            flag, default = "--" + name.replace("_", "-"), getattr(defaults, name)
+            gathered = click.option(flag, type=kind, default=default, show_default=True, help=text)(gathered)
+        output = click.option(
+            "--output", "-o", required=True, type=click.Path(path_type=Path), help="A new folder."
+        )
+        return labelled_flags(output(gathered))
+
+    return decorate

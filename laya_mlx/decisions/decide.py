@@ -1,0 +1,90 @@
+"""`decide`: fill in a schema, and get plain values back."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Unpack
+
+from ..errors import InputError
+from ..options import AllKeywords, Options
+from ..pipeline.steps import run
+from ..questions import Questions, State
+from ..types import Answer, Result, Usage
+from .schema import SchemaError as SchemaError
+from .schema import fields_of
+
+if TYPE_CHECKING:
+    from ..runner import Runner
+
+
+@dataclass
+class DecisionResult:
+    """The values of `decide`, with the evidence for each field."""
+
+    values: dict[Any, Any]
+    confidence: dict[Any, float]
+    probabilities: dict[Any, dict[Any, float]]
+    answers: dict[Any, Answer]
+    usage: Usage
+    routing: dict[str, Any] | None
+    answer_confidence: dict[Any, float]
+
+    @classmethod
+    def of(cls, values: dict[Any, Any], result: Result) -> "DecisionResult":
+        answers = result["answers"]
+        return cls(
+            values,
+            {key: answer["confidence"] for key, answer in answers.items()},
+            {key: _probabilities(answer) for key, answer in answers.items()},
+            answers,
+            result["usage"],
+            result.get("routing"),
+            {key: answer["answer_confidence"] for key, answer in answers.items()},
+        )
+
+
+def decide(
+    runner: "Runner",
+    state: State,
+    schema: Any = None,
+    *,
+    questions: Questions | None = None,
+    return_details: bool = False,
+    **keywords: Unpack[AllKeywords],
+) -> Any:
+    """A value for each field of a JSON Schema or a pydantic class; None where the model abstains.
+
+    With `questions` in place of a schema, the values are the whole answers.
+    """
+    return decide_batch(
+        runner, [state], schema, questions=questions, return_details=return_details, **keywords
+    )[0]
+
+
+def decide_batch(
+    runner: "Runner",
+    states: Iterable[State],
+    schema: Any = None,
+    *,
+    questions: Questions | None = None,
+    return_details: bool = False,
+    **keywords: Unpack[AllKeywords],
+) -> list[Any]:
+    """`decide` for many states, in their order."""
+    if (schema is None) == (questions is None):
+        raise InputError("give either a schema or questions=, and not both")
+    if isinstance(states, str | bytes | dict):
+        raise InputError("decide_batch takes a list of states; use decide for one")
+    fields = fields_of(schema) if questions is None else {}
+    asked = questions or {name: field.question for name, field in fields.items()}
+    decisions: list[Any] = []
+    for result in run(runner.steps(list(states), asked, Options.of(keywords))):
+        answers = result["answers"]
+        values = {name: field.value(answers[name]) for name, field in fields.items()} or answers
+        decisions.append(DecisionResult.of(values, result) if return_details else values)
+    return decisions
+
+
+def _probabilities(answer: Answer) -> dict[Any, float]:
+    if answer["type"] == "noul":
+        return {"false": round(1 - answer["noul"], 4), "true": answer["noul"]}
+    return answer["probabilities"]

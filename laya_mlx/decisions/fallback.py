@@ -1,0 +1,107 @@
+"""A student answers only what it learned. With a teacher behind it, the rest goes there."""
+
+from collections import defaultdict
+from collections.abc import Callable, Container, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ..errors import InputError
+from ..options import Options, check_probability
+from ..pipeline.steps import Steps
+from ..questions import Question, Questions, State, parse_questions
+from ..runner import Runner
+from ..types import Result
+
+
+class Learned:
+    """The questions that a checkpoint was distilled on; with None, it takes any."""
+
+    def __init__(self, name: str, questions: Questions | None) -> None:
+        self.name = name
+        self.questions = None if questions is None else parse_questions(questions)
+
+    def knows(self, asked: Question) -> bool:
+        """Ids and option order are free, and a choice may offer fewer labels. Wording is not."""
+        return self.questions is None or any(
+            asked.prompt == known.prompt
+            and (
+                set(asked.options) <= set(known.options)
+                if asked.type == "choice"
+                else asked.options == known.options
+            )
+            for known in self.questions
+        )
+
+    def check(self, questions: list[Question]) -> None:
+        if unknown := [repr(question.id) for question in questions if not self.knows(question)]:
+            known = ", ".join(str(question.id) for question in self.questions or ())
+            raise InputError(
+                f"{self.name} did not learn question {', '.join(unknown)}. It answers only its own "
+                f"({known}), worded as in `agent.questions`; for others, give it a fallback"
+            )
+
+
+@dataclass
+class Fallback:
+    student: Learned
+    teacher: Runner
+    below: float
+
+    def __post_init__(self) -> None:
+        check_probability(self.below, "fallback_below")
+
+    def answer(
+        self,
+        read: Callable[[Sequence[State], list[Question], Options], Steps[list[Result]]],
+        states: Sequence[State],
+        questions: Questions,
+        options: Options,
+    ) -> Steps[list[Result]]:
+        results = yield from read(
+            states, list(filter(self.student.knows, parse_questions(questions))), options
+        )
+        doubts = defaultdict(list)
+        for state, result in zip(states, results, strict=True):
+            for found in result["answers"].values():
+                found["model"] = self.student.name
+            sure = {
+                key for key, found in result["answers"].items() if found["answer_confidence"] >= self.below
+            }
+            if keys := tuple(key for key in questions if key not in sure):
+                doubts[keys].append((state, result))
+        for keys, cases in doubts.items():
+            asked = {key: questions[key] for key in keys}
+            second = yield from self.teacher.steps(
+                [state for state, _ in cases], asked, options.for_inner_call()
+            )
+            for (_, result), opinion in zip(cases, second, strict=True):
+                self._merge(result, opinion)
+                result["answers"] = {key: result["answers"][key] for key in questions}
+        return results
+
+    def _merge(self, result: Result, opinion: Result) -> None:
+        name = opinion.get("routing", {}).get("model") or getattr(self.teacher, "name", "fallback")
+        for key, found in opinion["answers"].items():
+            found.setdefault("model", name)
+            result["answers"][key] = found
+        own: Any = result["usage"]
+        theirs: Any = opinion["usage"]
+        for name, sample in (own | theirs).items():
+            empty = type(sample)()
+            own[name] = _joined(name, own.get(name, empty), theirs.get(name, empty), opinion["answers"])
+        own["truncated"] = bool(own["truncated_questions"])
+        own["state_tokens_dropped"] *= own["truncated"]
+        if "tournament" in result or "tournament" in opinion:
+            first, second = result.get("tournament", {}), opinion.get("tournament", {})
+            result["tournament"] = _joined("tournament", first, second, opinion["answers"])
+        if "explain" in result:
+            result["explain"] += opinion.get("explain", [])
+
+
+def _joined(name: str, student: Any, teacher: Any, replaced: Container[Any]) -> Any:
+    """One entry of a result. What the student noted about an answer goes when the teacher replaces it."""
+    if isinstance(student, list):
+        return [key for key in student if key not in replaced] + teacher
+    if isinstance(student, dict):
+        return {key: note for key, note in student.items() if key not in replaced} | teacher
+    return student + teacher if name == "input_tokens" else max(student, teacher)

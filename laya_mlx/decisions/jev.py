@@ -1,0 +1,65 @@
+"""Jev's shapes and its measure of confidence, for programs and thresholds that were made for Jev."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ..types import Answer, Result
+
+TOKENS = ("input_tokens", "output_tokens")
+_ANSWER = ("type", "choice", "score", "noul", "legend", "probabilities")
+# Jev lets a question's criteria speak for themselves, but every row that Laya reads has instructions.
+_INSTRUCTIONS = {
+    "choice": "Which option fits best?",
+    "score": "Which level fits best?",
+    "noul": "Which description holds?",
+}
+
+
+def complete(question: dict[str, Any]) -> dict[str, Any]:
+    if question.get("instructions") or not question.get("criteria"):
+        return question
+    return question | {"instructions": _INSTRUCTIONS[question["type"]]}
+
+
+def response(result: Result, strict: bool) -> dict[str, Any]:
+    """Jev's fields, with whatever else Laya reports behind `x_` unless `strict`."""
+    usage: Mapping[str, Any] = result["usage"]
+    return _extended(result, ("model", "answers", "usage"), strict) | {
+        "answers": {key: _answer(found, strict) for key, found in result["answers"].items()},
+        "usage": {name: usage[name] for name in TOKENS} if strict else usage,
+    }
+
+
+def _answer(answer: Answer, strict: bool) -> dict[str, Any]:
+    found = _extended(answer, _ANSWER, strict)
+    return found if answer["type"] == "noul" else found | {"confidence": jev_confidence(answer)}
+
+
+def _extended(fields: Mapping[str, Any], jevs: tuple[str, ...], strict: bool) -> dict[str, Any]:
+    return {
+        key if key in jevs else f"x_{key}": value
+        for key, value in fields.items()
+        if key in jevs or not strict
+    }
+
+
+def jev_confidence(answer: Answer) -> float | None:
+    """What Jev would report for these probabilities; None for a noul, to which it gives none.
+
+    Windows that disagree lower it by the same share as they lower the answer's own confidence.
+    """
+    p = list(answer.get("probabilities", {}).values())
+    if answer.get("type") not in ("choice", "score") or not p:
+        return None
+    count, top = len(p), max(p)
+    if count == 1:
+        return 1.0
+    if answer["type"] == "choice":
+        found = (top - 1 / count) / (1 - 1 / count)
+    else:
+        peak = p.index(top)
+        even_spread = sum(abs(level - (count - 1) / 2) for level in range(count)) / count
+        found = 1 - sum(share * abs(level - peak) for level, share in enumerate(p)) / even_spread
+    if "window" in answer:
+        found *= min(1.0, answer["answer_confidence"] / top)
+    return round(max(0.0, found), 4)

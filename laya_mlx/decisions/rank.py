@@ -1,0 +1,54 @@
+"""`rank`: judge each candidate in a row of its own, so that none crowds another out."""
+
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+
+from ..errors import InputError
+from ..options import AllKeywords, Options, check_count
+from ..pipeline.steps import run
+from ..questions import State, parse_questions
+from ..text import state_text
+from ..types import Result
+
+if TYPE_CHECKING:
+    from ..runner import Runner
+
+RELEVANT = {"type": "noul", "instructions": "Is the `candidate` a good match for the `query`?"}
+
+
+class Ranked(TypedDict):
+    index: int  # in the candidates as given
+    candidate: Any
+    score: float  # a noul's probability, or a score's expected level
+    result: Result  # its one answer is under "rank"
+
+
+def rank(
+    runner: "Runner",
+    query: State,
+    candidates: Iterable[Any],
+    question: Mapping[str, Any] | None = None,
+    top_k: int | None = None,
+    **keywords: Unpack[AllKeywords],
+) -> list[Ranked]:
+    """The candidates, best first; ties keep their order.
+
+    `question` is a noul or a score about the state `{"query": ..., "candidate": ...}`.
+    """
+    if isinstance(candidates, str | bytes | Mapping):
+        raise InputError("candidates must be a list")
+    if top_k is not None:
+        check_count(top_k, "top_k")
+    questions = {"rank": RELEVANT if question is None else question}
+    if parse_questions(questions)[0].type == "choice":
+        raise InputError("a choice has no order to rank by; ask a noul or a score")
+    state_text(query)
+    items = list(candidates)
+    states = [{"query": query, "candidate": item} for item in items]
+    results = run(runner.steps(states, questions, Options.of(keywords, together=True)))
+    ranked = []
+    for index, (item, result) in enumerate(zip(items, results, strict=True)):
+        answer = result["answers"]["rank"]
+        score = answer["noul"] if answer["type"] == "noul" else answer["score"]
+        ranked.append(Ranked(index=index, candidate=item, score=score, result=result))
+    return sorted(ranked, key=lambda one: -one["score"])[:top_k]

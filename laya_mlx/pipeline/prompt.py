@@ -1,0 +1,58 @@
+"""Lay a question and a state out as one row: CLS question SEP (MASK option)... SEP state SEP."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from ..checkpoint.tokenizer import Tokenizer
+from ..questions import QTYPES, Question
+from ..types import Ids, Row
+
+
+def _encode(tok: Tokenizer, wording: str, options: tuple[str, ...]) -> tuple[Ids, tuple[Ids, ...]]:
+    key = (wording, options)
+    if (found := tok.memo.get(key)) is None:
+        words, *rest = tok.encode_all([wording, *(" " + text for text in options)])
+        found = words, tuple((tok.mask_token_id, *ids) for ids in rest)
+        if len(tok.memo) >= 512:
+            tok.memo.clear()
+        if len(words) + sum(map(len, rest)) <= 4096:
+            tok.memo[key] = found
+    return found
+
+
+@dataclass(frozen=True)
+class Prompt:
+    """A question in tokens, ready for any state."""
+
+    question: Question
+    tok: Tokenizer
+    words: Ids
+    spans: tuple[Ids, ...]  # each option behind its MASK, in label order
+    cap: int | None = None  # tokens an option, where `cut` had to share them out
+
+    @classmethod
+    def of(cls, question: Question, tok: Tokenizer) -> "Prompt":
+        return cls(question, tok, *_encode(tok, question.prompt, question.options))
+
+    @cached_property
+    def size(self) -> int:
+        """The length of a row with every option and an empty state."""
+        return len(self.words) + sum(map(len, self.spans)) + 4
+
+    def row(self, state: Ids, shown: Sequence[int]) -> Row:
+        """The row that offers the options `shown`, in that order."""
+        sep = self.tok.sep_token_id
+        ids, markers = [self.tok.cls_token_id, *self.words, sep], []
+        for option in shown:
+            markers.append(len(ids))
+            ids += self.spans[option]
+        return Row((*ids, sep, *state, sep), tuple(markers), QTYPES[self.question.type])
+
+    def cut(self, budget: int) -> "Prompt":
+        """Shorten the options, then the instructions, by the reference's rules."""
+        spans, cap = tuple(span[:49] for span in self.spans), None
+        if budget - sum(map(len, spans)) < 16:
+            cap = max(4, (budget - 16) // len(spans))
+            spans = tuple(span[:cap] for span in spans)
+        return replace(self, words=self.words[: max(8, budget - sum(map(len, spans)))], spans=spans, cap=cap)

@@ -1,0 +1,142 @@
+"""One state under its questions: the rows to run next, and the result once none are left."""
+
+from collections.abc import Generator, Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ..checkpoint.temperatures import Temperatures, softmax
+from ..errors import TooLongError
+from ..options import Options
+from ..types import Limits, Output, ReadRow, Result, Row, Usage
+from . import answers, tournament
+from .prompt import Prompt
+from .windows import Plan, Source, plan
+
+MODEL_NAME = "laya-rl-agent"
+MAX_TOKENS = 20_000_000  # over all the rows of one state
+
+
+@dataclass
+class WindowState:
+    """One question on one window, through its rounds."""
+
+    plan: Plan
+    window: int
+    contest: Generator[list[tournament.Group], list[np.ndarray], np.ndarray]
+    groups: list[tournament.Group] = field(default_factory=list)  # this round's; empty once decided
+    finalists: tournament.Group = ()
+    round: int = 0
+    p: np.ndarray = field(init=False)
+    act: float = field(init=False)
+
+
+class Request:
+    def __init__(self, source: Source, prompts: Sequence[Prompt], limits: Limits, options: Options) -> None:
+        self.source, self.prompts, self.options = source, prompts, options
+        self.max_len = (options.max_len or limits.max_len) if options.overflow == "truncate" else None
+        self.tokens = 0
+        self.read: list[ReadRow] = []
+        plans, planned = [], 0
+        for prompt in prompts:
+            plans.append(found := plan(prompt, source, limits, options))
+            start, end = found.windows[0]
+            groups = prompt.size // found.option_room + 1 if found.option_room else 1
+            planned += len(found.windows) * (prompt.size + groups * (end - start + len(found.pinned)))
+            if planned > MAX_TOKENS:
+                raise TooLongError(
+                    f"this state and its questions need over {MAX_TOKENS:,} tokens; ask fewer at once"
+                )
+        self.looks = [[self._look(found, window) for window in range(len(found.windows))] for found in plans]
+
+    def _look(self, found: Plan, window: int) -> WindowState:
+        question = found.prompt.question
+        most = self.options.group_size if question.type == "choice" else None
+        contest = tournament.contest(
+            question.order, list(map(len, found.prompt.spans)), found.option_room, most
+        )
+        return WindowState(found, window, contest, next(contest))
+
+    def _open(self) -> list[WindowState]:
+        return [look for looks in self.looks for look in looks if look.groups]
+
+    def rows(self) -> list[Row]:
+        """The next round's rows; none once every question is decided."""
+        rows = []
+        for look in self._open():
+            prompt, (start, end) = look.plan.prompt, look.plan.windows[look.window]
+            state = self.source.ids[start:end] + look.plan.pinned
+            for group in look.groups:
+                row = prompt.row(state, group)
+                if self.max_len:
+                    row = row._replace(ids=row.ids[: self.max_len])
+                rows.append(row)
+                self.tokens += len(row.ids)
+                if self.options.explain:
+                    self.read.append(
+                        {
+                            "question": prompt.question.id,
+                            "window": look.window,
+                            "round": look.round,
+                            "token_start": start,
+                            "token_end": end,
+                            "tokens": len(row.ids),
+                            "text": prompt.tok.decode(row.ids),
+                        }
+                    )
+        return rows
+
+    def take(self, outputs: Iterator[Output], temperature: Temperatures) -> None:
+        """Consume one output for each row that `rows` last gave."""
+        for look in self._open():
+            kind, odds = look.plan.prompt.question.type, []
+            for group in look.groups:
+                output = next(outputs)
+                odds.append(softmax(output.logits / temperature(kind, len(group))))
+            look.round, look.finalists, look.act = look.round + 1, look.groups[0], output.act
+            try:
+                look.groups = look.contest.send(odds)
+            except StopIteration as decided:
+                look.groups, look.p = [], decided.value
+
+    def result(self) -> Result:
+        result: Result = {"model": MODEL_NAME, "answers": {}, "usage": self._usage()}
+        for looks in self.looks:
+            look = looks[0]
+            question = look.plan.prompt.question
+            if len(looks) == 1:
+                found = answers.answer(question, look.p.tolist(), look.act)
+            else:
+                p, acts = np.stack([one.p for one in looks]), [one.act for one in looks]
+                found = answers.combine(question, p, acts, look.plan.windows)
+                look = looks[found["window"]["index"]]
+            result["answers"][question.id] = found
+            if look.round > 1:
+                result.setdefault("tournament", {})[question.id] = {
+                    "labels": [question.labels[option] for option in look.finalists],
+                    "n": len(question.labels),
+                    "rounds": look.round - 1,
+                }
+        if self.options.explain:
+            result["explain"] = self.read
+        return result
+
+    def _usage(self) -> Usage:
+        usage: Usage = {"input_tokens": self.tokens, "output_tokens": 0}
+        if not self.looks:
+            return usage
+        length, plans = len(self.source.ids), [looks[0].plan for looks in self.looks]
+        dropped = {p.prompt.question.id: length - p.windows[-1][1] + p.windows[0][0] for p in plans}
+        usage["state_tokens"], usage["state_tokens_dropped"] = length, max(dropped.values())
+        usage["truncated"] = any(dropped.values())
+        usage["truncated_questions"] = [key for key, count in dropped.items() if count]
+        for asked, (used, *_) in zip(self.prompts, plans, strict=True):
+            key = asked.question.id
+            if used.size < asked.size:
+                usage.setdefault("cut_questions", []).append(key)
+            if (distinct := len(set(used.spans))) < len(used.spans):
+                counts = {"total": len(used.spans), "distinct": distinct, "tokens_per_option": used.cap}
+                usage.setdefault("options", {})[key] = counts
+        if (windows := max(map(len, self.looks))) > 1 or self.options.long:
+            usage["windows"] = windows
+        return usage

@@ -1,0 +1,40 @@
+"""The settings of a training run."""
+
+from dataclasses import dataclass
+
+from ..errors import InputError
+
+
+@dataclass(frozen=True)
+class TrainConfig:
+    layers: int | None = (
+        None  # encoder layers that learn, from the top: 0 for the head only, None for everything
+    )
+    epochs: float = 3
+    learning_rate: float = 5e-5
+    batch_rows: int = 16
+    validation: float = 0.1  # the share of examples kept for early stopping and calibration
+    checks: int = 8  # validations in a run
+    patience: int = 3  # validations without a gain before stopping
+    negatives: float | None = None  # "no" rows for each "yes" row of a noul, in an epoch; None for all
+    fewest_options: int | None = (
+        None  # a larger choice shows a random share of its options, at least this many
+    )
+    dropout: float = 0.0  # the share of a state's tokens that a training row leaves out
+    haystack: float = 0.0  # the share of a noul's training rows that are set among texts whose answer is "no"
+    weight_decay: float = 0.01
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        for name in ("epochs", "learning_rate", "batch_rows", "checks", "patience", "negatives"):
+            if (value := getattr(self, name)) is not None and not 0 < value < float("inf"):
+                raise InputError(f"{name} must be above 0, not {value}")
+        if not 0 < self.validation < 1 or not 0 <= self.dropout < 1 or not 0 <= self.haystack <= 1:
+            raise InputError("validation, dropout and haystack must be shares between 0 and 1")
+        if (self.layers or 0) < 0 or self.seed < 0:
+            raise InputError("layers and seed cannot be negative")
+
+
+STUDENT = TrainConfig(
+    epochs=20, learning_rate=3e-4, batch_rows=32, patience=8, fewest_options=8, dropout=0.1, weight_decay=0.1
+)

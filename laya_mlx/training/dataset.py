@@ -1,0 +1,148 @@
+"""Labelled examples as training rows: the rows of inference, with shuffled options."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..checkpoint.tokenizer import Tokenizer
+from ..data.labelled import Example
+from ..errors import InputError, TooLongError
+from ..pipeline.prompt import Prompt
+from ..questions import Question
+from ..text import state_text
+from ..types import Ids, Row
+from .config import TrainConfig
+
+
+class TrainingRow(NamedTuple):
+    row: Row
+    target: np.ndarray  # over the row's slots
+    offset: np.ndarray  # added to the logits in the loss, which undoes the thinning of "no" rows
+
+
+@dataclass
+class Pair:
+    prompt: Prompt
+    state: Ids
+    target: np.ndarray
+    keep: float = 1.0  # the chance that an epoch has this pair, if its answer is "no"
+
+
+def split(examples: Sequence[Example], recipe: TrainConfig) -> tuple[list[Example], list[Example]]:
+    """Training and validation examples. Copies of one state stay on one side."""
+    texts = [state_text(example.state) for example in examples]
+    distinct = list(dict.fromkeys(texts))
+    if len(distinct) < 10:
+        raise InputError(
+            f"training needs at least 10 different labelled texts, and there are {len(distinct)}"
+        )
+    count = min(len(distinct) - 1, max(1, round(len(distinct) * recipe.validation)))
+    held = {
+        distinct[index] for index in np.random.default_rng(recipe.seed).permutation(len(distinct))[:count]
+    }
+    sides: tuple[list[Example], list[Example]] = [], []
+    for example, text in zip(examples, texts, strict=True):
+        sides[text in held].append(example)
+    return sides
+
+
+class Dataset:
+    def __init__(
+        self,
+        examples: Sequence[Example],
+        questions: Sequence[Question],
+        tok: Tokenizer,
+        max_len: int,
+        recipe: TrainConfig,
+    ) -> None:
+        self.max_len, self.recipe, self.stop = max_len, recipe, tuple(tok.encode("a.")[1:])
+        self.states = tok.encode_all(state_text(example.state) for example in examples)
+        self.pairs: list[Pair] = []
+        self.hay: dict[Any, list[Ids]] = {}  # for each noul, the texts that are a clear "no"
+        for question in questions:
+            prompt = Prompt.of(question, tok)
+            pairs = [
+                Pair(prompt, state, example.targets[question.id])
+                for example, state in zip(examples, self.states, strict=True)
+                if question.id in example.targets
+            ]
+            fewest = (
+                sorted(map(len, prompt.spans))[-2:] if question.type == "choice" else map(len, prompt.spans)
+            )
+            needed = len(prompt.words) + sum(fewest) + 4 + max((len(pair.state) for pair in pairs), default=0)
+            if needed > max_len:
+                raise TooLongError(
+                    f"question {question.id!r} and the longest text take {needed:,} tokens, and a row holds "
+                    f"{max_len:,}. A label belongs to its whole text, so raise --max-len or split that text"
+                )
+            if question.type == "noul":
+                self.hay[question.id] = [pair.state for pair in pairs if pair.target[1] < 0.05]
+            if question.type == "noul" and recipe.negatives:
+                _thin(pairs, recipe.negatives)
+            self.pairs += pairs
+
+    def draw(self, rng: np.random.Generator, training: bool) -> list[TrainingRow]:
+        """One epoch. For validation, texts are whole and a choice shows as many options as fit."""
+        lessons = []
+        for pair in self.pairs:
+            keep = 1.0 if pair.target[0] <= 0.5 else pair.keep
+            if rng.random() >= keep:
+                continue
+            state = pair.state
+            if training and self.recipe.haystack and rng.random() < self.recipe.haystack:
+                state = self._among_noes(pair, rng)
+            if training and self.recipe.dropout:
+                stays = (rng.random(len(state)) >= self.recipe.dropout).tolist()
+                state = tuple(token for token, stay in zip(state, stays, strict=True) if stay) or state
+            shown = self._shown(pair, rng, training)
+            target = pair.target[shown]
+            offset = np.where(shown == 0, np.log(pair.keep), 0)
+            lessons.append(TrainingRow(pair.prompt.row(state, shown.tolist()), target / target.sum(), offset))
+        return lessons
+
+    def _among_noes(self, pair: Pair, rng: np.random.Generator) -> Ids:
+        """As in a window of a long state: the text, with up to four others that leave its answer as it is."""
+        state, hay = pair.state, self.hay.get(pair.prompt.question.id)
+        if not hay:
+            return state
+        for index in rng.integers(len(hay), size=rng.integers(1, 5)):
+            if pair.prompt.size + len(state) + len(hay[index]) + len(self.stop) <= self.max_len:
+                stop = self.stop[: rng.integers(2) * len(self.stop)]
+                state = state + stop + hay[index] if rng.random() < 0.5 else hay[index] + stop + state
+        return state
+
+    def _shown(self, pair: Pair, rng: np.random.Generator, training: bool) -> np.ndarray:
+        prompt, count = pair.prompt, len(pair.target)
+        if prompt.question.type != "choice":
+            return rng.permutation(count) if training else np.array(prompt.question.order)
+        if training and (fewest := self.recipe.fewest_options) and count > fewest:
+            count = min(count, round(fewest * (1.25 * count / fewest) ** rng.random()))
+        # The likeliest labels come first and the others follow at random, so any prefix holds the answer.
+        ranked = np.argsort(-np.maximum(pair.target, rng.random(len(pair.target)) * 1e-2 * pair.target.max()))
+        room = self.max_len - len(prompt.words) - len(pair.state) - 4
+        fits = np.cumsum([len(prompt.spans[option]) for option in ranked[:count]]) <= room
+        return rng.permutation(ranked[:count][fits])
+
+
+def _thin(pairs: list[Pair], ratio: float) -> None:
+    """Keep about `ratio` "no" rows for each "yes", preferring those with a word typical of yeses."""
+    yes = np.array([pair.target[1] >= 0.5 for pair in pairs], bool)
+    if not yes.any() or (~yes).sum() <= ratio * yes.sum():
+        return
+    seen = Counter(token for pair in pairs for token in set(pair.state))
+    agreed = Counter(
+        token for pair, true in zip(pairs, yes, strict=True) if true for token in set(pair.state)
+    )
+    telling = [
+        max(((agreed[token] - true) / (seen[token] + 2) for token in pair.state), default=0)
+        for pair, true in zip(pairs, yes.tolist(), strict=True)
+    ]
+    appeal = np.square(telling) + yes.mean() ** 2
+    keep = appeal
+    for _ in range(8):  # what clipping at 1 takes from some rows goes to the others
+        keep = np.minimum(1, keep * ratio * yes.sum() / keep[~yes].sum())
+    for pair, chance in zip(pairs, keep.tolist(), strict=True):
+        pair.keep = chance

@@ -1,0 +1,60 @@
+"""A run's progress, kept beside its output so that the same command resumes after a kill."""
+
+import hashlib
+import json
+import shutil
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from ..checkpoint.write import check_free
+from ..errors import CheckpointError, InputError
+from ..files import atomic_write, hash_file, read_json, write_json
+
+VERSION = 1
+
+
+def fingerprint(parts: Iterable[Any]) -> str:
+    digest = hashlib.sha256()
+    for part in parts:
+        text = hash_file(part) if isinstance(part, Path) else json.dumps(part, default=np.ndarray.tolist)
+        digest.update(text.encode())
+    return digest.hexdigest()
+
+
+class Workspace:
+    def __init__(self, output: Path, identity: str) -> None:
+        check_free(output)
+        self.folder = output.with_name(output.name + ".partial")
+        self.stamp = {"version": VERSION, "run": identity}
+        if self.folder.exists() and (self.folder / "run.json").exists():
+            if read_json(self.folder / "run.json") != self.stamp:
+                raise InputError(
+                    f"{self.folder} holds an unfinished run with other data, questions or settings; "
+                    "repeat that command to finish it, or delete that folder"
+                )
+        else:
+            check_free(self.folder)
+
+    def save(self, name: str, arrays: Mapping[str, np.ndarray]) -> None:
+        try:
+            if not (self.folder / "run.json").exists():
+                with atomic_write(self.folder) as draft:
+                    write_json(draft / "run.json", self.stamp)
+            with atomic_write(self.folder / f"{name}.safetensors") as draft:
+                safetensors.numpy.save_file(dict(arrays), draft)
+        except (OSError, safetensors.SafetensorError) as error:
+            raise CheckpointError(
+                f"could not write to {self.folder}: {error}; the same command resumes"
+            ) from error
+
+    def load(self, name: str) -> dict[str, np.ndarray]:
+        path = self.folder / f"{name}.safetensors"
+        return safetensors.numpy.load_file(path) if path.exists() else {}
+
+    def remove(self) -> None:
+        shutil.rmtree(self.folder, ignore_errors=True)

@@ -1,0 +1,168 @@
+"""The engine's thread: fairness, isolation, cancellation, memory, forks and exits."""
+
+import os
+import signal
+import subprocess
+import sys
+import textwrap
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import laya_mlx
+from laya_mlx.engine import scheduler
+from laya_mlx.engine.packing import Policy
+from laya_mlx.types import Row
+
+
+class Echo:
+    """Stands where a model does, to show which rows share a batch."""
+
+    policy = Policy(tokens=8, max_padding=0)
+
+    def __init__(self):
+        self.batches = []
+
+    def __call__(self, rows):
+        self.batches.append([row.ids[0] for row in rows])
+        if "poison" in self.batches[-1]:
+            raise RuntimeError("bad row")
+        return [row.ids[0] for row in rows]
+
+
+@pytest.fixture
+def release():
+    """Holds the engine until called, so that jobs wait together."""
+    gate = threading.Event()
+    scheduler.call(gate.wait)
+    yield gate.set
+    gate.set()
+
+
+def submit(program, names, most=None):
+    return scheduler.submit(program, [Row((name,), (0,), 0) for name in names], most)
+
+
+def test_a_short_job_joins_the_first_batch_of_a_long_one(release):
+    echo = Echo()
+    long, short = submit(echo, range(800)), submit(echo, ["a", "b", "a"])
+    release()
+    assert (short.result(), long.result()) == (["a", "b", "a"], list(range(800)))
+    assert echo.batches[0].count("a") == echo.batches[0].count("b") == 1
+    assert max(map(len, echo.batches)) <= 12
+
+
+def test_a_failing_job_does_not_fail_its_batch_mates(release):
+    echo = Echo()
+    good, bad = submit(echo, "abc"), submit(echo, ["poison", "d"])
+    release()
+    assert good.result() == list("abc")
+    assert str(bad.exception()) == "bad row"
+
+
+def test_cancelled_rows_never_run_and_batch_size_is_a_cap(release):
+    echo = Echo()
+    submit(echo, "xyz").cancel()
+    kept = submit(echo, "abcd", most=2)
+    release()
+    kept.result()
+    assert sorted(map(sorted, echo.batches)) == [["a", "b"], ["c", "d"]]
+
+
+def test_threads_get_the_answers_of_one_thread(checkpoint, agent, questions):
+    with ThreadPoolExecutor(1) as pool:
+        loaded = pool.submit(laya_mlx.load, checkpoint, dtype="float32").result()
+    states = [f"order {n} " * n for n in range(24)]
+    with ThreadPoolExecutor(12) as pool:
+        results = list(pool.map(lambda state: loaded.predict(state, questions), states))
+    for result, wanted in zip(results, agent.predict_batch(states, questions), strict=True):
+        assert result["answers"]["refund"]["noul"] == pytest.approx(
+            wanted["answers"]["refund"]["noul"], abs=2e-4
+        )
+
+
+def script(checkpoint, body, before=""):
+    start = f"{before}\nimport laya_mlx\nagent = laya_mlx.load({str(checkpoint)!r})\n"
+    start += "Q = {'q': {'type': 'noul', 'instructions': 'Is it late?'}}\n"
+    return [sys.executable, "-W", "error::RuntimeWarning", "-c", start + textwrap.dedent(body)]
+
+
+def output(command, **env):
+    done = subprocess.run(
+        command, capture_output=True, text=True, timeout=200, env=os.environ | env, check=False
+    )
+    assert (done.returncode, done.stderr) == (0, "")
+    return done.stdout.strip()
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "agent.predict('a', Q)",
+        "from concurrent.futures import ThreadPoolExecutor as P; P(3).map(agent.predict, 'abc', [Q] * 3)",
+        "import threading, time\n"
+        "threading.Thread(target=agent.predict, args=('late ' * 50000, Q), daemon=True).start()\n"
+        "time.sleep(.5)",
+    ],
+)
+def test_a_script_simply_ends(checkpoint, body):
+    assert output(script(checkpoint, body + "\nprint('end')")) == "end"
+
+
+def test_a_forked_child_fails_clearly_and_exits(checkpoint):
+    body = """
+        import os, sys
+        agent.predict('a', Q)
+        if os.fork() == 0:
+            try:
+                agent.predict('a', Q)
+            except laya_mlx.LayaError as error:
+                print(error)
+            sys.exit(3)
+        print(os.waitstatus_to_exitcode(os.wait()[1]), len(agent.predict('b', Q)['answers']))
+    """
+    said = output(
+        script(checkpoint, body, "import warnings; warnings.simplefilter('ignore', DeprecationWarning)")
+    )
+    assert "'spawn'" in said
+    assert said.endswith("3 1")
+
+
+def test_ctrl_c_drops_the_rest_of_a_long_call(checkpoint):
+    body = """
+        runner = agent.model_runner
+        passes, run = [], runner.graph
+        runner.graph = lambda rows: passes.append(len(rows)) or print('busy', flush=True) or run(rows)
+        try:
+            agent.predict(' '.join(map(str, range(40000))), Q)
+        except KeyboardInterrupt:
+            agent.predict('still works', Q)
+            print('rows', sum(passes))
+    """
+    before = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)"
+    with subprocess.Popen(script(checkpoint, body, before), stdout=subprocess.PIPE, text=True) as child:
+        child.stdout.readline()
+        child.send_signal(signal.SIGINT)
+        assert int(child.stdout.read().split()[-1]) < 400  # of over 600
+    assert child.returncode == 0
+
+
+def test_mlx_memory_stays_under_the_users_bound(checkpoint):
+    body = """
+        import mlx.core as mx
+        held = []
+        for n in range(60):
+            asked = {k: {**Q['q'], 'instructions': str(k)} for k in range(1 + n % 3)}
+            agent.predict('late ' * (n * 37 % 200), asked)
+            held.append(mx.get_active_memory() + mx.get_cache_memory())
+        print(max(held))
+    """
+    assert int(output(script(checkpoint, body), LAYA_CACHE_MB="2")) < 8 * 2**20
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="MLX has Accelerate on a Mac")
+def test_the_fast_blas_needs_no_compiler_and_no_import_order(checkpoint):
+    before = "import mlx.core as mx; mx.eval(mx.ones((9, 9)) @ mx.ones((9, 9)))"
+    body = "agent.predict('late ' * 300, Q); print(agent.model_runner.blas.name)"
+    assert output(script(checkpoint, body, before), PATH="").startswith("OpenBLAS")
