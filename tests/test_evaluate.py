@@ -9,6 +9,7 @@ import laya_mlx
 from laya_mlx.checkpoint.temperatures import Temperatures, softmax
 from laya_mlx.checkpoint.write import convert
 from laya_mlx.data.labelled import Example
+from laya_mlx.pipeline.answers import answer_probabilities
 from laya_mlx.questions import parse_questions
 from laya_mlx.training import thresholds
 from laya_mlx.training.calibrate import fit_temperatures
@@ -21,13 +22,15 @@ TEXTS = [" ".join(WORDS[start : start + 5]) for start in range(24)]
 MANY = {"type": "choice", "instructions": "Which desk?", "criteria": [f"desk {n}" for n in range(24)]}
 
 
-def odds(answer):
-    return [1 - answer["noul"], answer["noul"]] if "noul" in answer else [*answer["probabilities"].values()]
-
-
 def labelled_by(agent, texts, questions):
     return [
-        Example(text, {key: np.float32(odds(answer)) for key, answer in result["answers"].items()})
+        Example(
+            text,
+            {
+                key: np.float32([*answer_probabilities(answer).values()])
+                for key, answer in result["answers"].items()
+            },
+        )
         for text, result in zip(texts, agent.predict_batch(texts, questions), strict=True)
     ]
 

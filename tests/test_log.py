@@ -11,7 +11,7 @@ import pytest
 import laya_mlx
 from laya_mlx.data.labelled import read_examples
 from laya_mlx.log import DecisionLog, LogError, read_log
-from laya_mlx.log.replay import verdict
+from laya_mlx.pipeline.answers import answer_value
 from laya_mlx.questions import parse_questions
 from tests import tiny
 
@@ -132,7 +132,7 @@ def test_export_shapes(cli, path, logged):
     output = path.with_name("labels.jsonl")
     cli("log", "export", path, "--as", "labels", "-o", output)
     assert lines(output.read_text()) == [
-        {"state": state, **{key: verdict(found) for key, found in result["answers"].items()}}
+        {"state": state, **{key: answer_value(found) for key, found in result["answers"].items()}}
         for state, result in zip(STATES, logged, strict=True)
     ]
     assert stat.S_IMODE(output.stat().st_mode) == 0o600
@@ -171,7 +171,7 @@ def test_replay_on_another_model_lists_what_that_model_changes(questions, cli, p
         (number, key)
         for number, (old, new) in enumerate(zip(logged, again, strict=True), 1)
         for key in questions
-        if verdict(old["answers"][key]) != verdict(new["answers"][key])
+        if answer_value(old["answers"][key]) != answer_value(new["answers"][key])
     ]
     changes = lines(cli("log", "replay", path, "--model", other, "--json").stdout)
     assert expected and [(change["id"], change["question"]) for change in changes] == expected
@@ -192,4 +192,4 @@ def test_an_export_is_what_distill_reads(questions, cli, path, logged):
     for example, result in zip(read_examples(output, asked), logged, strict=True):
         for question in asked:
             label = question.labels[example.targets[question.id].argmax()]
-            assert label == str(verdict(result["answers"][question.id])).lower()
+            assert label == str(answer_value(result["answers"][question.id])).lower()

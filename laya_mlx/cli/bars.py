@@ -1,11 +1,12 @@
 """A result as a person reads it on a terminal."""
 
-import unicodedata
 from collections.abc import Iterator
 from typing import Any
 
 import click
+from wcwidth import wcswidth
 
+from ..pipeline.answers import answer_value
 from ..types import Answer, Result
 
 SHOWN = 5  # options of a large choice
@@ -18,7 +19,7 @@ def harmless(value: Any) -> str:
 
 def draw(result: Result, columns: int) -> Iterator[str]:
     shares = {key: _shares(answer) for key, answer in result["answers"].items()}
-    longest = max((_width(label) for rows in shares.values() for label, _, _ in rows), default=0)
+    longest = max((wcswidth(label) for rows in shares.values() for label, _, _ in rows), default=0)
     room = min(longest, max(8, columns // 2 - 4))
     length = max(4, min(30, columns - room - 12))
     for key, answer in result["answers"].items():
@@ -49,21 +50,21 @@ def _headline(answer: Answer) -> str:
     elif answer["type"] == "score":
         found = f"{answer['score']:.2f} on a scale of 0 to {len(answer['legend']) - 1}"
     else:
-        found = "yes" if answer["noul"] >= 0.5 else "no"
+        found = "yes" if answer_value(answer) else "no"
     return f"unsure (leans to {found})" if answer.get("low_confidence") else found
 
 
 def _shares(answer: Answer) -> list[tuple[str, float, bool]]:
     """Each bar's label and probability, and whether it is the answer."""
+    value = answer_value(answer)
     if answer["type"] == "noul":
-        return [("yes", answer["noul"], answer["noul"] >= 0.5)]
+        return [("yes", answer["noul"], value)]
     p = answer["probabilities"]
     if answer["type"] == "score":
-        top = max(p, key=p.__getitem__)
-        return [(harmless(f"{key} {answer['legend'][key]}"), p[key], key == top) for key in p]
+        return [(harmless(f"{key} {answer['legend'][key]}"), p[key], key == str(value)) for key in p]
     ranked = sorted(p, key=lambda label: -p[label])
     rest = ranked[SHOWN:] if len(ranked) > SHOWN + 1 else []
-    rows = [(harmless(label), p[label], label == answer["choice"]) for label in ranked[: len(p) - len(rest)]]
+    rows = [(harmless(label), p[label], label == value) for label in ranked[: len(p) - len(rest)]]
     return rows + ([(f"({len(rest)} more)", sum(p[label] for label in rest), False)] if rest else [])
 
 
@@ -82,15 +83,10 @@ def _notes(result: Result, key: Any) -> Iterator[str]:
         yield f"answered by {harmless(answer['model'])}"
 
 
-def _width(text: str) -> int:
-    wide = sum(unicodedata.east_asian_width(c) in "WF" for c in text)
-    return len(text) + wide - sum(unicodedata.category(c) == "Mn" for c in text)
-
-
 def _fit(text: str, room: int) -> str:
     """Shorten in the middle, since long labels often differ only at the end."""
     whole, kept = text, min(room, len(text))
-    while _width(text) > room:
+    while wcswidth(text) > room:
         kept -= 1
         text = f"{whole[: kept - kept // 2]}…{whole[len(whole) - kept // 2 :]}"
-    return text + " " * (room - _width(text))
+    return text + " " * (room - wcswidth(text))

@@ -11,8 +11,10 @@ import click
 
 from ..errors import InputError
 from ..files import atomic_write
-from ..log.replay import Outcome, outcome, replay, verdict
+from ..log.replay import Outcome, outcome, replay
 from ..log.store import Decision, read_log
+from ..pipeline.answers import answer_value
+from .bars import harmless
 from .shared import ModelFlags, model_flags, questions_flag, read_questions
 
 _NO_STATES = "serve with --log-states, or use DecisionLog(path, states=True)"
@@ -65,7 +67,7 @@ def list_decisions(file: Path, since: datetime | None, last: int) -> None:
     type=click.Choice(["records", "states", "labels"]),
     default="records",
     show_default=True,
-    help="Whole records; states alone; or states with each question's verdict. The last two feed `distill`.",
+    help="Whole records; states alone; or states with each question's answer. The last two feed `distill`.",
 )
 @click.option("--output", "-o", type=click.Path(dir_okay=False, path_type=Path), help="[default: stdout]")
 def export(file: Path, since: datetime | None, last: int | None, shape: str, output: Path | None) -> None:
@@ -87,7 +89,7 @@ def export(file: Path, since: datetime | None, last: int | None, shape: str, out
 def _examples(decisions: Iterable[Decision], labelled: bool) -> Iterator[dict[str, Any]]:
     for one in _with_states(decisions):
         labels = {
-            key: verdict(found)
+            key: answer_value(found)
             for key, found in one.answers.items()
             if labelled and not found.get("low_confidence")
         }
@@ -182,4 +184,4 @@ def _glimpse(decision: Decision) -> str:
 
 def _show(line: str) -> None:
     """Ids, labels and states come from callers, so none of their characters may steer the terminal."""
-    click.echo("".join(char if char.isprintable() else ascii(char)[1:-1] for char in line))
+    click.echo(harmless(line))

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from ..errors import InputError
 from ..options import AllKeywords, Options
+from ..pipeline.answers import answer_probabilities
 from ..pipeline.steps import run
 from ..questions import Questions, State
 from ..types import Answer, Result, Usage
@@ -34,7 +35,7 @@ class DecisionResult:
         return cls(
             values,
             {key: answer["confidence"] for key, answer in answers.items()},
-            {key: _probabilities(answer) for key, answer in answers.items()},
+            {key: answer_probabilities(answer) for key, answer in answers.items()},
             answers,
             result["usage"],
             result.get("routing"),
@@ -82,9 +83,3 @@ def decide_batch(
         values = {name: field.value(answers[name]) for name, field in fields.items()} or answers
         decisions.append(DecisionResult.of(values, result) if return_details else values)
     return decisions
-
-
-def _probabilities(answer: Answer) -> dict[Any, float]:
-    if answer["type"] == "noul":
-        return {"false": round(1 - answer["noul"], 4), "true": answer["noul"]}
-    return answer["probabilities"]

@@ -7,7 +7,8 @@ from typing import Any, Literal
 
 from ..errors import InputError
 from ..options import check_probability
-from ..types import Result
+from ..pipeline.answers import answer_probabilities
+from ..types import Answer, Result
 
 # The least probability to act on, and the least that is worth a review.
 RISKS = {"low": (0.7, 0.4), "medium": (0.9, 0.5), "high": (0.98, 0.8)}
@@ -53,8 +54,8 @@ def _thresholds(risk: Risk) -> tuple[float, float]:
 
 
 def _judge(result: Result, key: Any, allowed: Any, act: float, review: float) -> Verdict:
-    shares = _worst_shares(result.get("answers", {}).get(key) or {})
-    if not shares:
+    answer = result.get("answers", {}).get(key)
+    if not answer or not (shares := _worst_shares(answer)):
         return Verdict("escalate", key, 0.0, f"{key!r} has no answer")
     labels = set(map(_spelling, allowed if isinstance(allowed, list | tuple | set | range) else [allowed]))
     narrowed = not result.get("shortlist", {}).get(key, {}).get("passthrough", True)
@@ -69,13 +70,8 @@ def _judge(result: Result, key: Any, allowed: Any, act: float, review: float) ->
     return Verdict("act", key, p, found) if p >= act else Verdict("review", key, p, f"{found}, under {act:g}")
 
 
-def _worst_shares(answer: Mapping[str, Any]) -> dict[str, float]:
-    if "window" in answer:
-        shares = answer["window"].get("lowest", {})
-    elif "noul" in answer:
-        shares = {"false": 1 - answer["noul"], "true": answer["noul"]}
-    else:
-        shares = answer.get("probabilities", {})
+def _worst_shares(answer: Answer) -> dict[str, float]:
+    shares = answer["window"].get("lowest", {}) if "window" in answer else answer_probabilities(answer)
     return {_spelling(label): share for label, share in shares.items()}
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..errors import InputError
+from ..pipeline.answers import answer_value
 from ..types import Answer
 
 MAX_LEVELS = 10
@@ -24,10 +25,8 @@ class Field:
     def value(self, answer: Answer) -> Any:
         if answer.get("low_confidence"):
             return None
-        if answer["type"] == "noul":
-            return answer["noul"] >= 0.5
-        p = answer["probabilities"]
-        return self.values[answer["choice"] if answer["type"] == "choice" else max(p, key=p.__getitem__)]
+        value = answer_value(answer)
+        return self.values[str(value)] if self.values else value
 
 
 def fields_of(schema: Any) -> dict[str, Field]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from ..errors import InputError
 from ..options import Options, check_probability
-from ..pipeline.answers import mark_abstentions
+from ..pipeline.answers import answer_value, mark_abstentions
 from ..pipeline.steps import run
 from ..questions import Questions
 from ..runner import Runner
@@ -29,22 +29,13 @@ class Outcome:
     after: str
 
 
-def verdict(answer: Answer) -> Any:
-    """What a program acts on: a choice's label, a noul's truth, or a score's likeliest level."""
-    if answer["type"] == "noul":
-        return answer["noul"] >= 0.5
-    if answer["type"] == "choice":
-        return answer["choice"]
-    return int(max(answer["probabilities"], key=answer["probabilities"].__getitem__))
-
-
 def outcome(answer: Answer | None) -> str:
-    """A verdict as text, in which the label 1 and its stored form "1" are the same."""
+    """An answer's value as text, in which the label 1 and its stored form "1" are the same."""
     if answer is None:
         return NOT_ASKED
     if answer.get("low_confidence"):
         return ABSTAINED
-    return found if isinstance(found := verdict(answer), str) else json.dumps(found)
+    return found if isinstance(found := answer_value(answer), str) else json.dumps(found)
 
 
 def replay(

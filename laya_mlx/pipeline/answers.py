@@ -1,7 +1,8 @@
-"""From probabilities to answers, across however many windows were read."""
+"""From probabilities to answers, across however many windows were read, and what an answer comes to."""
 
 import math
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -53,6 +54,22 @@ def combine(
         "lowest": _by_label(question, p.min(0).tolist()),
     }
     return found
+
+
+def answer_value(answer: Answer) -> Any:
+    """What a program acts on: a choice's label, a score's likeliest level, or whether a noul is true."""
+    if answer["type"] == "noul":
+        return answer["noul"] >= 0.5
+    if answer["type"] == "choice":
+        return answer["choice"]
+    return int(max(answer["probabilities"], key=answer["probabilities"].__getitem__))
+
+
+def answer_probabilities(answer: Answer) -> dict[Any, float]:
+    """Each label's probability, in label order. A noul's labels are "false" and "true"."""
+    if "noul" in answer:
+        return {"false": round(1 - answer["noul"], 4), "true": answer["noul"]}
+    return answer.get("probabilities", {})
 
 
 def mark_abstentions(answers: Iterable[Answer], threshold: float) -> None:

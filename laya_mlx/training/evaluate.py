@@ -10,6 +10,7 @@ from tqdm import tqdm
 from ..data.labelled import Example
 from ..errors import InputError
 from ..options import Options
+from ..pipeline.answers import answer_probabilities, answer_value
 from ..pipeline.steps import run
 from ..questions import Question, Questions, State, parse_questions
 from ..runner import Runner
@@ -94,13 +95,11 @@ def _likeliest(question: Question, p: np.ndarray) -> np.ndarray:
 
 
 def _gather(question: Question, answers: list[Answer]) -> _Answers:
-    if question.type == "noul":
-        p = np.array([[1 - answer["noul"], answer["noul"]] for answer in answers])
-    else:
-        p = np.array([[answer["probabilities"][label] for label in question.labels] for answer in answers])
-    label = _likeliest(question, p)
-    if question.type == "choice":  # rounding can tie two probabilities
-        label = np.array([question.labels.index(answer["choice"]) for answer in answers])
+    p = np.array(
+        [[shares[label] for label in question.labels] for shares in map(answer_probabilities, answers)]
+    )
+    values = list(map(answer_value, answers))
+    label = np.array(list(map(question.labels.index, values)) if question.type == "choice" else values, int)
     return _Answers(p, label, np.array([answer["answer_confidence"] for answer in answers]))
 
 
