@@ -4,7 +4,6 @@ import difflib
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -24,14 +23,17 @@ class Example:
 
 
 def read_examples(
-    path: str | Path,
+    source: Any,
     questions: list[Question],
     column: str | None = None,
     labels_required: bool = True,
     label_columns: Mapping[Any, str] | None = None,
+    **table_keywords: Any,
 ) -> list[Example]:
     """Every row of a table. A question's labels are in the column of its id, or in `label_columns[id]`."""
-    table = Table(path, column)
+    if isinstance(source, list | tuple) and all(isinstance(row, Example) for row in source):
+        return source if isinstance(source, list) else list(source)
+    table = Table(path := source, column, **table_keywords)
     readers = []
     for question in questions:
         name = (label_columns or {}).get(question.id, question.id)
