@@ -1,17 +1,20 @@
 """`load` and `Agent`: tokenise into rows, run them on the engine, and decode."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any
+
+import numpy as np
 
 from . import engine
 from .checkpoint import DEFAULT_MODEL, Checkpoint, locate
-from .checkpoint.temperatures import Temperatures
+from .checkpoint.temperatures import NEUTRAL, Temperatures
+from .compat import without_ignored
 from .decisions.fallback import Fallback, Learned
 from .errors import InputError
 from .hooks import Callbacks, PredictContext, gather
-from .options import Keywords, Options
+from .options import Options
 from .pipeline.prompt import Prompt
 from .pipeline.request import Request
 from .pipeline.steps import Steps, run
@@ -28,8 +31,7 @@ class Agent(Runner):
     """A loaded checkpoint: a folder, a hub id, or a short name such as "multilingual" or "starter".
 
     `dtype` is the precision on a GPU, float16 by default. A CPU computes in float32, by far its fastest,
-    unless `exact_dtype` insists. `compile`, `cache_prompts` and `pad_to_multiple` are accepted for programs
-    written against other runtimes: rows here are never padded, and questions are always cached.
+    unless `exact_dtype` insists. `ignored` takes the keywords of other runtimes that `compat.py` lists.
     """
 
     def __init__(
@@ -50,10 +52,9 @@ class Agent(Runner):
         hooks: Any = None,
         on_predict_start: Callbacks = None,
         on_predict_end: Callbacks = None,
-        compile: bool = False,
-        cache_prompts: bool = True,
-        pad_to_multiple: int | None = None,
+        **ignored: Any,
     ) -> None:
+        without_ignored("load", ignored)
         self.hooks = gather(hooks, on_predict_start, on_predict_end)
         self.name = f"{model_id_or_path}/{subfolder}" if subfolder else str(model_id_or_path)
         self.device, self.dtype = engine.choose(device, dtype, exact_dtype)
@@ -82,18 +83,20 @@ class Agent(Runner):
         questions: Questions,
         batch_size: int | None = None,
         lang: str | None = None,
-        **keywords: Unpack[Keywords],
+        **keywords: Any,
     ) -> list[Result]:
         """Ask the same questions of many states. Results keep the states' order."""
         if isinstance(states, str | bytes | dict):
             raise InputError("predict_batch takes a list of states; use predict for one")
-        return run(
-            self.steps(list(states), questions, Options.of(keywords, lang=lang, batch_size=batch_size))
-        )
+        return self.run(list(states), questions, Options.of(keywords, lang=lang, batch_size=batch_size))
 
     def forward(self, rows: Sequence[Row]) -> list[Output]:
         """The raw logits of rows built by hand, before any temperature."""
         return run(_wait(engine.submit(self.model_runner, rows, self.batch_size)))
+
+    def uncalibrated(self, states: Sequence[State], question: Question) -> list[tuple[np.ndarray, bool]]:
+        """Each state's unrounded probabilities at temperature 1, and whether they took rounds."""
+        return run(self._read(states, [question], Options(), NEUTRAL, Request.unrounded))
 
     def _introduce(self, ctx: PredictContext, options: Options) -> Options:
         if (options.model or options.task) and not self._fallback:
@@ -110,38 +113,46 @@ class Agent(Runner):
         self._learned.check(parsed)
         return (yield from self._read(states, parsed, options))
 
-    def _read(self, states: Sequence[State], asked: list[Question], options: Options) -> Steps[list[Result]]:
+    def _read(
+        self,
+        states: Sequence[State],
+        questions: list[Question],
+        options: Options,
+        temperatures: Temperatures | None = None,
+        finish: Callable[[Request], Any] = Request.result,
+    ) -> Steps[list[Any]]:
+        """Run each state's rows, round after round, and keep what `finish` makes of the finished request."""
         for state in states:  # a bad state is refused before any work is done
             state_text(state)
-        results = []
-        prompts = [Prompt.of(question, self.tok) for question in asked]
-        for readings in self._readings(states, prompts, options):
-            while rows := [row for reading in readings for row in reading.rows()]:
+        results: list[Any] = []
+        prompts = [Prompt.of(question, self.tok) for question in questions]
+        for requests in self._requests(states, prompts, options):
+            while rows := [row for request in requests for row in request.rows()]:
                 running = engine.submit(self.model_runner, rows, options.batch_size or self.batch_size)
                 outputs = iter((yield from _wait(running)))
-                for reading in readings:
-                    reading.take(outputs, self.temperatures)
-            results += [reading.result() for reading in readings]
+                for request in requests:
+                    request.take(outputs, temperatures or self.temperatures)
+            results += map(finish, requests)
         return results
 
-    def _readings(
+    def _requests(
         self, states: Sequence[State], prompts: list[Prompt], options: Options
     ) -> Iterator[list[Request]]:
-        """A bounded share of the work at a time, so that memory grows only with the results."""
+        """The states in chunks of bounded size, so that memory grows only with the results."""
         limits = self.checkpoint.limits
         pin_budget = (options.max_len or limits.max_len) // 3
-        share: list[tuple[State, str]] = []
+        chunk: list[tuple[State, str]] = []
         rows = 0
         for count, state in enumerate(states, 1):
-            share.append((state, text := state_text(state)))
+            chunk.append((state, text := state_text(state)))
             rows += len(prompts) * (1 + len(text) // 1024)
             if rows >= _ROWS_AT_ONCE or count == len(states):
-                encoded = self.tok.encode_all(text for _, text in share)
+                encoded = self.tok.encode_all(text for _, text in chunk)
                 yield [
                     Request(Source(value, ids, self.tok, pin_budget), prompts, limits, options)
-                    for (value, _), ids in zip(share, encoded, strict=True)
+                    for (value, _), ids in zip(chunk, encoded, strict=True)
                 ]
-                share, rows = [], 0
+                chunk, rows = [], 0
 
 
 def _wait(future: "Future[list[Output]]") -> Steps[list[Output]]:
@@ -149,4 +160,10 @@ def _wait(future: "Future[list[Output]]") -> Steps[list[Output]]:
     return future.result()
 
 
-load = RLAgent = Agent
+def as_agent(model: Agent | str | Path) -> Agent:
+    """Load a name or a path. What is already loaded stays as it is."""
+    return Agent(model) if isinstance(model, str | Path) else model
+
+
+load = Agent
+RLAgent = Agent  # its name in other runtimes; see compat.py

@@ -1,47 +1,22 @@
 """The keywords of a prediction. They become one record at the edge and travel together."""
 
-import difflib
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, fields, replace
-from typing import Any, Literal, TypedDict, get_args
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, Literal, get_args
 
+from .compat import without_ignored
 from .errors import InputError
 from .hooks import Callbacks
 
 Overflow = Literal["read", "truncate", "error"]
 LangGuess = str | Callable[[Any], str | None] | None
-
-
-class Keywords(TypedDict, total=False):
-    """The fields of `Options`, as a type checker sees them in `**keywords`."""
-
-    overflow: Overflow
-    max_len: int | None
-    head_max_len: int | None
-    window: int | None
-    stride: int | None
-    group_size: int | None
-    min_confidence: float | None
-    explain: bool
-    sort_by_length: bool
-    hooks: Any
-    on_predict_start: Callbacks
-    on_predict_end: Callbacks
-
-
-class RouterKeywords(Keywords, total=False):
-    model: str | None
-    task: str | None
-    lang_guess: LangGuess
-
-
-class AllKeywords(RouterKeywords, total=False):
-    lang: str | None
-    batch_size: int | None
+_INTERNAL = {"internal": True}
 
 
 @dataclass(frozen=True)
 class Options:
+    """Each field is a keyword of `predict` and of every call built on it, unless it is marked internal."""
+
     overflow: Overflow = "read"  # what to do with an input that one row cannot hold
     max_len: int | None = None  # tokens in a row
     head_max_len: int | None = None  # of which, for the question and its options
@@ -52,16 +27,19 @@ class Options:
     explain: bool = False  # add what the model read to the result
     lang: str | None = None  # guides a Router; one checkpoint has no use for it
     batch_size: int | None = None  # rows in a forward pass, at most
-    sort_by_length: bool = True  # no effect: rows are always packed by length
-    long: bool = False  # `predict_long`: overlap windows by half, and always count them
     hooks: Any = None  # for this call only, after those installed
     on_predict_start: Callbacks = None
     on_predict_end: Callbacks = None
     model: str | None = None  # a Router's checkpoint, by name
     task: str | None = None  # the same, when `model` is not given
     lang_guess: LangGuess = None  # a language code, or a function from the state to one
-    together: bool = False  # `rank`: a Router uses one checkpoint for all, so that their scores compare
-    routes: Sequence[Mapping[str, Any]] | None = None  # a Router's own note of its decision for each state
+
+    # Set by `predict_long`: the reference's narrower windows, which overlap by half and are always counted.
+    reference_windows: bool = field(default=False, metadata=_INTERNAL)
+    # Set by `rank`: a Router sends every state to the same checkpoint, so that their scores compare.
+    one_checkpoint: bool = field(default=False, metadata=_INTERNAL)
+    # Set by a Router: its decision for each state.
+    routes: Sequence[Mapping[str, Any]] | None = field(default=None, metadata=_INTERNAL)
 
     def __post_init__(self) -> None:
         if self.overflow not in get_args(Overflow):
@@ -74,11 +52,9 @@ class Options:
             check_probability(self.min_confidence, "min_confidence")
 
     @classmethod
-    def of(cls, keywords: Mapping[str, Any], **more: Any) -> "Options":
-        for name in keywords.keys() - _NAMES:
-            meant = difflib.get_close_matches(name, _NAMES, 1)
-            raise TypeError(f"unknown keyword {name!r}" + (f"; did you mean {meant[0]!r}?" if meant else ""))
-        return cls(**{**keywords, **more})
+    def of(cls, keywords: Mapping[str, Any], call: str = "predict", **more: Any) -> "Options":
+        """A caller's `keywords`, checked, and `more` from the package's own code."""
+        return cls(**without_ignored(call, keywords, _KEYWORDS) | more)
 
     def for_inner_call(self) -> "Options":
         """These options without what the outermost runner applies, for a runner that it calls on."""
@@ -87,7 +63,7 @@ class Options:
         )
 
 
-_NAMES = {field.name for field in fields(Options)} - {"routes"}
+_KEYWORDS = {one.name for one in fields(Options) if not one.metadata}
 
 
 def check_count(value: Any, name: str, least: int = 1) -> None:

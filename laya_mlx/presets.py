@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from .compat import PRESET_ALIASES
 from .errors import InputError
 from .questions import State
 
@@ -158,7 +159,6 @@ PRESETS = {
 
 
 def preset(name: str) -> Preset:
-    """The preset of that name. The reference's MCP server calls "router" "model_router"."""
-    if found := PRESETS.get("router" if name == "model_router" else name):
+    if found := PRESETS.get(PRESET_ALIASES.get(name, name)):
         return found
     raise InputError(f"unknown preset {name!r}; use one of {', '.join(PRESETS)}")

@@ -3,9 +3,11 @@
 import difflib
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from .errors import InputError, TooLongError
+from .files import read_json
 from .text import MAX_CHARACTERS, as_text, well_formed
 
 QTYPES = {"choice": 0, "score": 1, "noul": 2}
@@ -48,6 +50,19 @@ def parse_questions(questions: Questions) -> list[Question]:
         if size > MAX_CHARACTERS:
             raise TooLongError(f"the questions are over the limit of {MAX_CHARACTERS:,} characters")
     return parsed
+
+
+def read_questions(source: Questions | str | Path) -> dict[Any, Any]:
+    """Questions as given, or from the JSON file at a path, checked before any model loads."""
+    if not isinstance(source, str | Path):
+        parse_questions(source)
+        return dict(source)
+    questions = read_json(source)
+    try:
+        parse_questions(questions)
+    except InputError as error:
+        raise InputError(f"{source}: {error}") from None
+    return questions
 
 
 def _parse(key: Any, spec: Any) -> Question:

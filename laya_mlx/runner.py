@@ -1,23 +1,24 @@
-"""The calls that an Agent and a Router share. Each is a thin way into `steps`."""
+"""The calls that an Agent and a Router share. Their `**keywords` are the fields of `Options`."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Self, Unpack
+from typing import Any, Self
 
+from .compat import RunnerAliases
 from .decisions.decide import decide, decide_batch
 from .decisions.gate import Risk, Verdict, gate
 from .decisions.rank import rank
 from .errors import InputError
 from .hooks import PredictContext, fire, gather
-from .options import AllKeywords, Options, RouterKeywords
+from .options import Options
 from .pipeline.answers import mark_abstentions
 from .pipeline.steps import Steps, arun, run
 from .questions import Questions, State
 from .types import Result
 
 
-class Runner(ABC):
+class Runner(RunnerAliases, ABC):
     hooks: tuple[Any, ...] = ()  # replaced, never changed, so that a call in flight keeps its own
 
     @abstractmethod
@@ -32,7 +33,7 @@ class Runner(ABC):
         return self.hooks + gather(options.hooks, options.on_predict_start, options.on_predict_end)
 
     def steps(self, states: Sequence[State], questions: Questions, options: Options) -> Steps[list[Result]]:
-        """Every prediction passes through here. Drive it with `steps.run` or `steps.arun`."""
+        """Every prediction passes through here, by way of `run`, `arun` or another runner."""
         hooks = self._hooks(options)
         ctx = PredictContext(
             list(states), questions, max_len=options.max_len, head_max_len=options.head_max_len
@@ -60,6 +61,18 @@ class Runner(ABC):
             fire(hooks, "on_error", ctx)
             raise
 
+    def run(
+        self, states: Sequence[State], questions: Questions, options: Options | None = None
+    ) -> list[Result]:
+        """Ask the same questions of each state, and wait for the results."""
+        return run(self.steps(states, questions, options or Options()))
+
+    async def arun(
+        self, states: Sequence[State], questions: Questions, options: Options, on_loop: bool = False
+    ) -> list[Result]:
+        """`run` for asyncio. `on_loop` tokenises on the event loop itself, which suits only a small call."""
+        return await arun(self.steps(states, questions, options), on_loop)
+
     def add_hook(self, hook: Any) -> Self:
         """Install one hook or a list of them, for every later call."""
         self.hooks += gather(hook)
@@ -70,35 +83,19 @@ class Runner(ABC):
         before, self.hooks = self.hooks, tuple(one for one in self.hooks if one is not hook)
         return len(self.hooks) < len(before)
 
-    def predict(
-        self, state: State, questions: Questions, lang: str | None = None, **keywords: Unpack[RouterKeywords]
-    ) -> Result:
+    def predict(self, state: State, questions: Questions, lang: str | None = None, **keywords: Any) -> Result:
         """Answer every question about one state."""
-        return run(self.steps([state], questions, Options.of(keywords, lang=lang)))[0]
-
-    system_one = predict
+        return self.run([state], questions, Options.of(keywords, lang=lang))[0]
 
     async def apredict(
-        self, state: State, questions: Questions, lang: str | None = None, **keywords: Unpack[RouterKeywords]
+        self, state: State, questions: Questions, lang: str | None = None, **keywords: Any
     ) -> Result:
         """`predict` for asyncio. Calls that wait together share a batch."""
-        return (await arun(self.steps([state], questions, Options.of(keywords, lang=lang))))[0]
+        return (await self.arun([state], questions, Options.of(keywords, lang=lang)))[0]
 
-    def predict_long(
-        self,
-        state: State,
-        questions: Questions,
-        *,
-        aggregate: str = "auto",
-        batch_size: int | None = None,
-        lang: str | None = None,
-        **keywords: Unpack[RouterKeywords],
-    ) -> Result:
+    def predict_long(self, state: State, questions: Questions, **keywords: Any) -> Result:
         """`predict` with the reference's narrower windows, which overlap by half."""
-        if aggregate != "auto":
-            raise InputError("aggregate must be 'auto'; give each question its own 'aggregate' instead")
-        options = Options.of(keywords, lang=lang, batch_size=batch_size, long=True)
-        return run(self.steps([state], questions, options))[0]
+        return self.run([state], questions, Options.of(keywords, "predict_long", reference_windows=True))[0]
 
     decide = decide
     decide_batch = decide_batch
@@ -110,10 +107,10 @@ class Runner(ABC):
         questions: Questions,
         require: Mapping[Any, Any],
         risk: Risk = "medium",
-        **keywords: Unpack[AllKeywords],
+        **keywords: Any,
     ) -> Verdict:
         """Predict, then say whether to act: see `laya_mlx.gate`."""
-        return gate(run(self.steps([state], questions, Options.of(keywords)))[0], require, risk)
+        return gate(self.predict(state, questions, **keywords), require, risk)
 
     def __enter__(self) -> Self:
         return self

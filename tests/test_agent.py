@@ -39,6 +39,15 @@ def test_programs_for_other_runtimes_run_unchanged(checkpoint, questions):
     assert result["usage"]["state_tokens"] == tokens
 
 
+@pytest.mark.parametrize(
+    "name", ["reference_windows", "one_checkpoint", "routes", "together", "long", "call"]
+)
+def test_an_internal_option_is_not_a_keyword(agent, questions, name):
+    for call in (agent.predict, agent.predict_long, laya_mlx.Router().predict):
+        with pytest.raises(TypeError, match=f"unknown keyword '{name}'"):
+            call("text", questions, **{name: True})
+
+
 def test_a_call_repeats_exactly_by_any_door(agent, questions):
     first = agent.predict("the app shows an error", questions)
     assert agent.predict("the app shows an error", questions) == first

@@ -6,13 +6,12 @@ import numpy as np
 import pytest
 
 import laya_mlx
-from laya_mlx.checkpoint.temperatures import Temperatures, softmax
+from laya_mlx.checkpoint.temperatures import Temperatures, fit_temperatures, softmax
 from laya_mlx.checkpoint.write import convert
-from laya_mlx.data.labelled import Example
+from laya_mlx.data.labelled import Example, read_examples
 from laya_mlx.pipeline.answers import answer_probabilities
 from laya_mlx.questions import parse_questions
 from laya_mlx.training import thresholds
-from laya_mlx.training.calibrate import fit_temperatures
 from laya_mlx.training.evaluate import evaluate
 from laya_mlx.training.heldout import calibrate
 from tests import tiny
@@ -188,6 +187,34 @@ def test_rounds_and_windows_are_measured_and_calibrated(narrow, tmp_path, questi
     assert agent.temperatures.by_type == pytest.approx((2, 1, 3), abs=0.01)
     for found in evaluate(agent, examples, asked, order_rows=2)["questions"].values():
         assert found["accuracy"] == 1 and found["brier"] < 1e-5
+
+
+@pytest.mark.filterwarnings("ignore:.*temperature limit")
+def test_paths_serve_for_the_model_the_table_and_the_questions(
+    agent, checkpoint, questions, questions_file, labelled
+):
+    examples, file = read_examples(labelled, parse_questions(questions)), labelled.with_name("c.json")
+    expected = evaluate(agent, examples, questions, order_rows=0), calibrate(agent, examples, questions, file)
+    labelled.write_text(labelled.read_text().replace("text,team", "body,desk", 1))
+    given, table = (checkpoint, str(labelled), questions_file), {"column": "body", "labels": {"team": "desk"}}
+    assert laya_mlx.evaluate(*given, order_rows=0, **table) == expected[0]
+    assert laya_mlx.calibrate(*given, file, **table) == expected[1]
+    with pytest.raises(laya_mlx.InputError, match="the output is an input"):
+        laya_mlx.calibrate(*given, labelled, **table)
+    with pytest.raises(TypeError, match="order_row"):
+        laya_mlx.evaluate(agent, examples, questions, order_row=0)
+
+
+def test_without_questions_a_student_is_measured_on_those_with_labels(agent, tmp_path, questions):
+    student = tiny.build(tmp_path / "student", questions=questions)
+    (path := tmp_path / "rows.csv").write_text("text,category,refund\nhello,billing,yes\n")
+    assert list(evaluate(student, path)["questions"]) == ["refund"]
+    assert list(evaluate(student, path, labels={"team": "category"})["questions"]) == ["team", "refund"]
+    for labels in ({"team": "categry"}, {"teem": "category"}):
+        with pytest.raises(laya_mlx.InputError, match=next(iter(labels))):
+            evaluate(student, path, labels=labels)
+    with pytest.raises(laya_mlx.InputError, match="give questions="):
+        evaluate(agent, path)
 
 
 def test_eval_prints_words_json_and_a_plot(cli, checkpoint, questions_file, labelled, tmp_path):

@@ -44,7 +44,9 @@ def test_windows_cover_every_token_at_linear_cost(agent, length, max_len, count,
     [question] = parse_questions(choice([f"desk {n}" for n in range(count)]))
     value = {"log": "x" * 10**5, "call": "rm"} if as_dict else "text"
     source = Source(value, tuple(range(length)), agent.tok, max_len // 3)
-    found = plan(Prompt.of(question, agent.tok), source, Limits(max_len, 32, 8192), Options(long=long))
+    found = plan(
+        Prompt.of(question, agent.tok), source, Limits(max_len, 32, 8192), Options(reference_windows=long)
+    )
     seen = np.zeros(length, int)
     for start, end in found.windows:
         seen[start:end] += 1
@@ -92,12 +94,12 @@ def test_windows_combine_by_the_questions_rule(rule, noul, confidence):
 @given(st.lists(st.floats(-8, 8), min_size=1, max_size=300), st.integers(2, 20), st.integers(14, 200))
 def test_rounds_recover_the_softmax_of_a_consistent_model(logits, most, room):
     weights, sizes = np.exp(logits), [2 + index % 6 for index in range(len(logits))]
-    contest = tournament.contest(range(len(logits)), sizes, room, most)
-    groups = next(contest)
+    rounds = tournament.rounds(range(len(logits)), sizes, room, most)
+    groups = next(rounds)
     with pytest.raises(StopIteration) as decided:
         for _ in range(20):
             assert all(len(group) <= most and sum(sizes[i] for i in group) <= room for group in groups)
-            groups = contest.send([weights[group] / weights[group].sum() for group in groups])
+            groups = rounds.send([weights[group] / weights[group].sum() for group in groups])
     np.testing.assert_allclose(decided.value.value, weights / weights.sum(), rtol=1e-4)
 
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from ..compat import MODEL_ALIASES
 from ..errors import CheckpointError
 
 DEFAULT_MODEL = "convaiinnovations/laya"
@@ -13,14 +14,15 @@ TOKENIZER, TOKENIZER_CONFIG = "tokenizer/tokenizer.json", "tokenizer/tokenizer_c
 FILES = (AGENT_CONFIG, ENCODER_CONFIG, TOKENIZER_CONFIG, TOKENIZER, WEIGHTS)
 
 SUBFOLDERS = {"english": None, "multilingual": "multilingual", "typed-decisions": "typed-decisions"}
-ALIASES = {
-    **dict.fromkeys(["english", "en", "laya", "default"], "english"),
-    **dict.fromkeys(["multilingual", "ml", "multi", "laya-multilingual"], "multilingual"),
-    **dict.fromkeys(
-        ["typed-decisions", "typed", "typed_decisions", "decisions", "laya-typed-decisions"],
-        "typed-decisions",
-    ),
+# Each published checkpoint also has a repository to itself.
+STANDALONE = {
+    name: f"{DEFAULT_MODEL}-{folder}" if folder else DEFAULT_MODEL for name, folder in SUBFOLDERS.items()
 }
+ALIASES = {name: name for name in SUBFOLDERS} | MODEL_ALIASES
+
+
+def canonical_name(name: str) -> str:
+    return ALIASES.get(key := name.strip().lower(), key)
 
 
 def locate(

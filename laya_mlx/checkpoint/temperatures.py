@@ -1,8 +1,9 @@
-"""Temperatures: a checkpoint's own, or those of a calibration file."""
+"""Calibration: the temperatures that divide logits, how they are fitted, and the file that holds them."""
 
 import math
 import warnings
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,12 +11,16 @@ from typing import Any
 import numpy as np
 
 from ..errors import InputError
-from ..files import read_json
+from ..files import read_json, write_json
 from ..questions import QTYPES
 
 LOWEST, HIGHEST = 0.5, 5.0
+FEWEST = 20  # records for a type's temperature; fewer would fit noise
+FEWEST_IN_BUCKET = 100
 FILE_VERSION = 2
 _LINEAGE = ("encoder", "training")  # these change with training, and not with a move or a conversion
+
+Record = tuple[str, np.ndarray, np.ndarray]  # question type, raw logits, target distribution
 
 
 def bucket(kind: str, options: int) -> str:
@@ -59,11 +64,56 @@ class Temperatures:
             )
         return cls.of(saved)
 
+    def write(self, path: Path, model: str, config: Mapping[str, Any]) -> None:
+        """A calibration file in the reference's format, which names the checkpoint that it was fitted for."""
+        table = self.as_config()
+        rest = {key: value for key, value in config.items() if key not in table}
+        identity = {"model_id_or_path": model, "subfolder": None, "config": rest}
+        write_json(path, {"version": FILE_VERSION, **table, **identity})
+
     def as_config(self) -> dict[str, Any]:
         return {"temperature": list(self.by_type), "temperature_by_options": dict(self.by_bucket)}
 
     def __call__(self, kind: str, options: int) -> float:
         return self.by_bucket.get(bucket(kind, options), self.by_type[QTYPES[kind]])
+
+
+NEUTRAL = Temperatures((1.0, 1.0, 1.0), {})
+
+
+def fit_temperatures(records: Iterable[Record], base: Temperatures = NEUTRAL) -> Temperatures:
+    """The temperatures with the least log loss. A type with too few records keeps those of `base`."""
+    grouped: dict[str, dict[str, list[Record]]] = {kind: defaultdict(list) for kind in QTYPES}
+    for record in records:
+        kind, logits, _ = record
+        if len(logits) > 1:  # a lone option is certain at any temperature
+            grouped[kind][bucket(kind, len(logits))].append(record)
+    by_type = list(base.by_type)
+    by_bucket: dict[str, float] = {}
+    for kind, buckets in grouped.items():
+        pooled = [record for group in buckets.values() for record in group]
+        if len(pooled) < FEWEST:
+            by_bucket |= {name: value for name, value in base.by_bucket.items() if name.startswith(kind)}
+            continue
+        by_type[QTYPES[kind]] = _fit(pooled)
+        for name, group in buckets.items():
+            if FEWEST_IN_BUCKET <= len(group) < len(pooled):
+                by_bucket[name] = _fit(group)
+    return Temperatures(tuple(by_type), by_bucket)
+
+
+def _fit(records: list[Record]) -> float:
+    """Log loss is convex in 1 / temperature, so halving on the sign of its slope finds the least."""
+    by_size = defaultdict(list)
+    for _, logits, target in records:
+        by_size[len(logits)].append((logits, target))
+    stacks = [np.array(pairs, np.float64).swapaxes(0, 1) for pairs in by_size.values()]
+    low, high = LOWEST, HIGHEST
+    for _ in range(20):
+        middle = (low + high) / 2
+        slope = sum(((softmax(logits / middle) - targets) * logits).sum() for logits, targets in stacks)
+        low, high = (middle, high) if slope > 0 else (low, middle)
+    return round((low + high) / 2, 4)
 
 
 def _bounded(name: str, value: Any) -> float:

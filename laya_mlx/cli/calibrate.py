@@ -29,6 +29,7 @@ def command(model: ModelFlags, output: Path, overwrite: bool, as_json: bool, **d
       laya-mlx calibrate held-out.csv --model starter --labels intent=category --output calibration.json
     """
     from ..training.heldout import calibrate
+    from ..training.report import block
 
     if output.exists() and not overwrite:
         raise click.UsageError(f"{output} exists; choose another name, or give --overwrite")
@@ -37,7 +38,9 @@ def command(model: ModelFlags, output: Path, overwrite: bool, as_json: bool, **d
         print_json({"output": str(output), "questions": figures})
         return
     for key, found in figures.items():
-        click.echo(f"{key} ({found['rows']:,} rows)".encode("utf-8", "backslashreplace"))
-        for name, before in found["before"].items():
-            click.echo(f"  {name.replace('_', ' '):<19}{before:.3f} -> {found['after'][name]:.3f}")
+        rows = [
+            (name.replace("_", " "), f"{before:.3f} -> {found['after'][name]:.3f}")
+            for name, before in found["before"].items()
+        ]
+        click.echo(block(f"{key} ({found['rows']:,} rows)", rows).encode("utf-8", "backslashreplace"))
     click.echo(f"Wrote {output}. These figures are from the fitted rows; measure on others with `eval`.")

@@ -4,8 +4,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from ..questions import read_questions
 from .labelled import column_flag, file_argument
-from .shared import ModelFlags, model_flags, own_questions, questions_flag, read_questions
+from .shared import ModelFlags, model_flags, own_questions, questions_flag
 
 if TYPE_CHECKING:
     from ..data.label import Workers

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from .shared import ModelFlags, own_questions, questions_flag, read_questions
+from ..questions import read_questions
+from .shared import ModelFlags, own_questions, questions_flag
 
 if TYPE_CHECKING:
     from ..agent import Agent

@@ -14,8 +14,9 @@ from ..files import atomic_write
 from ..log.replay import Outcome, outcome, replay
 from ..log.store import Decision, read_log
 from ..pipeline.answers import answer_value
+from ..questions import read_questions
 from .bars import harmless
-from .shared import ModelFlags, model_flags, questions_flag, read_questions
+from .shared import ModelFlags, model_flags, questions_flag
 
 _NO_STATES = "serve with --log-states, or use DecisionLog(path, states=True)"
 

@@ -6,9 +6,9 @@ import click
 
 from ..options import Overflow
 from ..presets import PRESETS
-from ..questions import State
+from ..questions import State, read_questions
 from .bars import draw
-from .shared import ModelFlags, model_flags, own_questions, print_json, questions_flag, read_questions
+from .shared import ModelFlags, model_flags, own_questions, print_json, questions_flag
 from .state import state_flags
 
 

@@ -2,10 +2,10 @@ import sys
 
 import click
 
-from ..questions import State
+from ..questions import State, read_questions
 from ..router import Router
 from .bars import harmless
-from .shared import print_json, questions_flag, read_questions
+from .shared import print_json, questions_flag
 from .state import state_flags
 
 

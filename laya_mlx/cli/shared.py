@@ -9,9 +9,6 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ..errors import InputError
-from ..files import read_json
-
 if TYPE_CHECKING:
     from ..agent import Agent
     from ..router import Router
@@ -82,18 +79,6 @@ def model_flags(command: Callable[..., None]) -> Callable[..., None]:
 questions_flag = click.option(
     "--questions", "-q", metavar="FILE", help="JSON that maps each id to a question."
 )
-
-
-def read_questions(path: str) -> dict[str, Any]:
-    """A questions file, checked before any model loads."""
-    from ..questions import parse_questions
-
-    questions = read_json(path)
-    try:
-        parse_questions(questions)
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
-    return questions
 
 
 def own_questions(agent: "Agent") -> dict[str, Any]:

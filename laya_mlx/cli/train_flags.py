@@ -8,9 +8,9 @@ from typing import Any
 
 import click
 
+from ..questions import read_questions
 from ..training.config import TrainConfig
 from .labelled import label_columns, labelled_flags
-from .shared import read_questions
 
 _FLAGS = {
     "epochs": (float, "Passes over the rows."),

@@ -2,19 +2,16 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import Any
 
 from ..errors import InputError
-from ..options import AllKeywords, Options
+from ..options import Options
 from ..pipeline.answers import answer_probabilities
-from ..pipeline.steps import run
 from ..questions import Questions, State
 from ..types import Answer, Result, Usage
+from .predictor import Predictor
 from .schema import SchemaError as SchemaError
 from .schema import fields_of
-
-if TYPE_CHECKING:
-    from ..runner import Runner
 
 
 @dataclass
@@ -44,13 +41,13 @@ class DecisionResult:
 
 
 def decide(
-    runner: "Runner",
+    runner: Predictor,
     state: State,
     schema: Any = None,
     *,
     questions: Questions | None = None,
     return_details: bool = False,
-    **keywords: Unpack[AllKeywords],
+    **keywords: Any,
 ) -> Any:
     """A value for each field of a JSON Schema or a pydantic class; None where the model abstains.
 
@@ -62,13 +59,13 @@ def decide(
 
 
 def decide_batch(
-    runner: "Runner",
+    runner: Predictor,
     states: Iterable[State],
     schema: Any = None,
     *,
     questions: Questions | None = None,
     return_details: bool = False,
-    **keywords: Unpack[AllKeywords],
+    **keywords: Any,
 ) -> list[Any]:
     """`decide` for many states, in their order."""
     if (schema is None) == (questions is None):
@@ -78,7 +75,7 @@ def decide_batch(
     fields = fields_of(schema) if questions is None else {}
     asked = questions or {name: field.question for name, field in fields.items()}
     decisions: list[Any] = []
-    for result in run(runner.steps(list(states), asked, Options.of(keywords))):
+    for result in runner.run(list(states), asked, Options.of(keywords)):
         answers = result["answers"]
         values = {name: field.value(answers[name]) for name, field in fields.items()} or answers
         decisions.append(DecisionResult.of(values, result) if return_details else values)

@@ -9,8 +9,8 @@ from ..errors import InputError
 from ..options import Options, check_probability
 from ..pipeline.steps import Steps
 from ..questions import Question, Questions, State, parse_questions
-from ..runner import Runner
 from ..types import Result
+from .predictor import Predictor
 
 
 class Learned:
@@ -44,7 +44,7 @@ class Learned:
 @dataclass
 class Fallback:
     student: Learned
-    teacher: Runner
+    teacher: Predictor
     below: float
 
     def __post_init__(self) -> None:
@@ -60,7 +60,7 @@ class Fallback:
         results = yield from read(
             states, list(filter(self.student.knows, parse_questions(questions))), options
         )
-        doubts = defaultdict(list)
+        unsure = defaultdict(list)
         for state, result in zip(states, results, strict=True):
             for found in result["answers"].values():
                 found["model"] = self.student.name
@@ -68,34 +68,34 @@ class Fallback:
                 key for key, found in result["answers"].items() if found["answer_confidence"] >= self.below
             }
             if keys := tuple(key for key in questions if key not in sure):
-                doubts[keys].append((state, result))
-        for keys, cases in doubts.items():
+                unsure[keys].append((state, result))
+        for keys, cases in unsure.items():
             asked = {key: questions[key] for key in keys}
             second = yield from self.teacher.steps(
                 [state for state, _ in cases], asked, options.for_inner_call()
             )
-            for (_, result), opinion in zip(cases, second, strict=True):
-                self._merge(result, opinion)
+            for (_, result), teachers in zip(cases, second, strict=True):
+                self._merge(result, teachers)
                 result["answers"] = {key: result["answers"][key] for key in questions}
         return results
 
-    def _merge(self, result: Result, opinion: Result) -> None:
-        name = opinion.get("routing", {}).get("model") or getattr(self.teacher, "name", "fallback")
-        for key, found in opinion["answers"].items():
+    def _merge(self, result: Result, teachers: Result) -> None:
+        name = teachers.get("routing", {}).get("model") or getattr(self.teacher, "name", "fallback")
+        for key, found in teachers["answers"].items():
             found.setdefault("model", name)
             result["answers"][key] = found
         own: Any = result["usage"]
-        theirs: Any = opinion["usage"]
+        theirs: Any = teachers["usage"]
         for name, sample in (own | theirs).items():
             empty = type(sample)()
-            own[name] = _joined(name, own.get(name, empty), theirs.get(name, empty), opinion["answers"])
+            own[name] = _joined(name, own.get(name, empty), theirs.get(name, empty), teachers["answers"])
         own["truncated"] = bool(own["truncated_questions"])
         own["state_tokens_dropped"] *= own["truncated"]
-        if "tournament" in result or "tournament" in opinion:
-            first, second = result.get("tournament", {}), opinion.get("tournament", {})
-            result["tournament"] = _joined("tournament", first, second, opinion["answers"])
+        if "tournament" in result or "tournament" in teachers:
+            first, second = result.get("tournament", {}), teachers.get("tournament", {})
+            result["tournament"] = _joined("tournament", first, second, teachers["answers"])
         if "explain" in result:
-            result["explain"] += opinion.get("explain", [])
+            result["explain"] += teachers.get("explain", [])
 
 
 def _joined(name: str, student: Any, teacher: Any, replaced: Container[Any]) -> Any:

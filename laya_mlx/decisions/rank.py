@@ -1,17 +1,14 @@
 """`rank`: judge each candidate in a row of its own, so that none crowds another out."""
 
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+from typing import Any, TypedDict
 
 from ..errors import InputError
-from ..options import AllKeywords, Options, check_count
-from ..pipeline.steps import run
+from ..options import Options, check_count
 from ..questions import State, parse_questions
 from ..text import state_text
 from ..types import Result
-
-if TYPE_CHECKING:
-    from ..runner import Runner
+from .predictor import Predictor
 
 RELEVANT = {"type": "noul", "instructions": "Is the `candidate` a good match for the `query`?"}
 
@@ -24,12 +21,12 @@ class Ranked(TypedDict):
 
 
 def rank(
-    runner: "Runner",
+    runner: Predictor,
     query: State,
     candidates: Iterable[Any],
     question: Mapping[str, Any] | None = None,
     top_k: int | None = None,
-    **keywords: Unpack[AllKeywords],
+    **keywords: Any,
 ) -> list[Ranked]:
     """The candidates, best first; ties keep their order.
 
@@ -45,7 +42,7 @@ def rank(
     state_text(query)
     items = list(candidates)
     states = [{"query": query, "candidate": item} for item in items]
-    results = run(runner.steps(states, questions, Options.of(keywords, together=True)))
+    results = runner.run(states, questions, Options.of(keywords, one_checkpoint=True))
     ranked = []
     for index, (item, result) in enumerate(zip(items, results, strict=True)):
         answer = result["answers"]["rank"]

@@ -2,25 +2,23 @@
 
 import threading
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from cachetools import LRUCache
 
 from ..errors import InputError
 from ..options import check_count
 from ..questions import Question, Questions, State, parse_questions
 from ..text import state_text
 from ..types import Result
-
-if TYPE_CHECKING:
-    from ..agent import Agent
-    from ..runner import Runner
+from .predictor import Predictor
 
 EmbedFn = Callable[[Sequence[str]], Any]  # from texts to an array of [texts, width]
 
 
 def predict_tournament(
-    agent: "Runner", state: State, questions: Questions, group_size: int = 16, **keywords: Any
+    agent: Predictor, state: State, questions: Questions, group_size: int = 16, **keywords: Any
 ) -> Result:
     """`predict` with at most `group_size` options in a row. `tournament` has an entry for every choice."""
     result = agent.predict(state, questions, group_size=group_size, **keywords)
@@ -33,7 +31,7 @@ def predict_tournament(
 
 
 def predict_shortlist(
-    agent: "Runner", state: State, questions: Questions, embed_fn: EmbedFn, k: int = 20, **keywords: Any
+    agent: Predictor, state: State, questions: Questions, embed_fn: EmbedFn, k: int = 20, **keywords: Any
 ) -> Result:
     """`predict`, with each choice cut to the `k` options nearest the state. Only those get probabilities."""
     asked, notes = dict(questions), {}
@@ -102,24 +100,21 @@ def _embed(embed_fn: EmbedFn, texts: Sequence[str]) -> np.ndarray:
 def cached_embed_fn(embed_fn: EmbedFn, maxsize: int = 4096) -> EmbedFn:
     """Remember the vectors of the last `maxsize` texts, so that a fixed set of options is embedded once."""
     check_count(maxsize, "maxsize")
-    known: dict[str, np.ndarray] = {}  # least recently used first
+    cache: LRUCache[str, np.ndarray] = LRUCache(maxsize)
     lock = threading.Lock()
 
     def cached(texts: Sequence[str]) -> np.ndarray:
         with lock:
-            if new := [text for text in dict.fromkeys(texts) if text not in known]:
-                known.update(zip(new, map(np.copy, _embed(embed_fn, new)), strict=True))
-            for text in texts:
-                known[text] = known.pop(text)
-            vectors = np.array([known[text] for text in texts])
-            for text in list(known)[:-maxsize]:
-                del known[text]
-            return vectors
+            vectors = {text: cache[text] for text in texts if text in cache}
+            if new := [text for text in dict.fromkeys(texts) if text not in vectors]:
+                vectors.update(zip(new, map(np.copy, _embed(embed_fn, new)), strict=True))
+            cache.update((text, vectors[text]) for text in texts)
+            return np.array([vectors[text] for text in texts])
 
     return cached
 
 
-def embed_fn_from_agent(agent: "Agent", max_length: int = 512, batch_size: int = 32) -> EmbedFn:
+def embed_fn_from_agent(agent: Any, max_length: int = 512, batch_size: int = 32) -> EmbedFn:
     """Embed with the mean of an agent's encoder states. A longer text is read `max_length` tokens at a time.
 
     The encoder was not trained for this; a real embedding model shortlists better.

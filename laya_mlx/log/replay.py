@@ -9,7 +9,6 @@ from typing import Any
 from ..errors import InputError
 from ..options import Options, check_probability
 from ..pipeline.answers import answer_value, mark_abstentions
-from ..pipeline.steps import run
 from ..questions import Questions
 from ..runner import Runner
 from ..types import Answer
@@ -73,10 +72,10 @@ def _ask_again(
         return one.model, "" if questions else json.dumps(one.questions), one.options
 
     for _, alike in groupby((one for one in decisions if one.state is not None), call):
-        while share := list(islice(alike, _AT_ONCE)):
-            first, states = share[0], [one.state for one in share]
-            steps = runner_for(first.model).steps(
+        while chunk := list(islice(alike, _AT_ONCE)):
+            first, states = chunk[0], [one.state for one in chunk]
+            results = runner_for(first.model).run(
                 states, questions or first.questions, Options(**first.options)
             )
-            for one, result in zip(share, run(steps), strict=True):
+            for one, result in zip(chunk, results, strict=True):
                 yield one, result["answers"]

@@ -99,7 +99,7 @@ class DecisionLog(BaseHook):
                 _model(ctx, result),
                 round(ctx.elapsed_ms or 0, 3),
                 asked,
-                _json(_reading(ctx, result)),
+                _json(_replay_options(ctx, result)),
                 _json(result["answers"]),
                 _json(result.get("usage", {})),
                 _json(state) if self.states else None,
@@ -144,7 +144,7 @@ def _model(ctx: PredictContext, result: Result) -> str:
     return ctx.model or ""
 
 
-def _reading(ctx: PredictContext, result: Result) -> dict[str, Any]:
+def _replay_options(ctx: PredictContext, result: Result) -> dict[str, Any]:
     """The keywords that a replay needs in order to read as much of the state as this call did."""
     usage = result.get("usage", {})
     cut = "truncate" if usage.get("truncated") or usage.get("cut_questions") else None

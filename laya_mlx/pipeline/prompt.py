@@ -9,18 +9,6 @@ from ..questions import QTYPES, Question
 from ..types import Ids, Row
 
 
-def _encode(tok: Tokenizer, wording: str, options: tuple[str, ...]) -> tuple[Ids, tuple[Ids, ...]]:
-    key = (wording, options)
-    if (found := tok.memo.get(key)) is None:
-        words, *rest = tok.encode_all([wording, *(" " + text for text in options)])
-        found = words, tuple((tok.mask_token_id, *ids) for ids in rest)
-        if len(tok.memo) >= 512:
-            tok.memo.clear()
-        if len(words) + sum(map(len, rest)) <= 4096:
-            tok.memo[key] = found
-    return found
-
-
 @dataclass(frozen=True)
 class Prompt:
     """A question in tokens, ready for any state."""
@@ -33,7 +21,7 @@ class Prompt:
 
     @classmethod
     def of(cls, question: Question, tok: Tokenizer) -> "Prompt":
-        return cls(question, tok, *_encode(tok, question.prompt, question.options))
+        return cls(question, tok, *tok.encode_question(question.prompt, question.options))
 
     @cached_property
     def size(self) -> int:

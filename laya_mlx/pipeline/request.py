@@ -22,8 +22,8 @@ class WindowState:
     """One question on one window, through its rounds."""
 
     plan: Plan
-    window: int
-    contest: Generator[list[tournament.Group], list[np.ndarray], np.ndarray]
+    index: int  # among the plan's windows
+    rounds: Generator[list[tournament.Group], list[np.ndarray], np.ndarray]
     groups: list[tournament.Group] = field(default_factory=list)  # this round's; empty once decided
     finalists: tournament.Group = ()
     round: int = 0
@@ -47,26 +47,27 @@ class Request:
                 raise TooLongError(
                     f"this state and its questions need over {MAX_TOKENS:,} tokens; ask fewer at once"
                 )
-        self.looks = [[self._look(found, window) for window in range(len(found.windows))] for found in plans]
+        # For each question, its state in each window.
+        self.windows = [[self._start(found, index) for index in range(len(found.windows))] for found in plans]
 
-    def _look(self, found: Plan, window: int) -> WindowState:
+    def _start(self, found: Plan, index: int) -> WindowState:
         question = found.prompt.question
         most = self.options.group_size if question.type == "choice" else None
-        contest = tournament.contest(
+        rounds = tournament.rounds(
             question.order, list(map(len, found.prompt.spans)), found.option_room, most
         )
-        return WindowState(found, window, contest, next(contest))
+        return WindowState(found, index, rounds, next(rounds))
 
     def _open(self) -> list[WindowState]:
-        return [look for looks in self.looks for look in looks if look.groups]
+        return [window for windows in self.windows for window in windows if window.groups]
 
     def rows(self) -> list[Row]:
         """The next round's rows; none once every question is decided."""
         rows = []
-        for look in self._open():
-            prompt, (start, end) = look.plan.prompt, look.plan.windows[look.window]
-            state = self.source.ids[start:end] + look.plan.pinned
-            for group in look.groups:
+        for window in self._open():
+            prompt, (start, end) = window.plan.prompt, window.plan.windows[window.index]
+            state = self.source.ids[start:end] + window.plan.pinned
+            for group in window.groups:
                 row = prompt.row(state, group)
                 if self.max_len:
                     row = row._replace(ids=row.ids[: self.max_len])
@@ -76,8 +77,8 @@ class Request:
                     self.read.append(
                         {
                             "question": prompt.question.id,
-                            "window": look.window,
-                            "round": look.round,
+                            "window": window.index,
+                            "round": window.round,
                             "token_start": start,
                             "token_end": end,
                             "tokens": len(row.ids),
@@ -88,44 +89,53 @@ class Request:
 
     def take(self, outputs: Iterator[Output], temperature: Temperatures) -> None:
         """Consume one output for each row that `rows` last gave."""
-        for look in self._open():
-            kind, odds = look.plan.prompt.question.type, []
-            for group in look.groups:
+        for window in self._open():
+            kind, probabilities = window.plan.prompt.question.type, []
+            for group in window.groups:
                 output = next(outputs)
-                odds.append(softmax(output.logits / temperature(kind, len(group))))
-            look.round, look.finalists, look.act = look.round + 1, look.groups[0], output.act
+                probabilities.append(softmax(output.logits / temperature(kind, len(group))))
+            window.round, window.finalists, window.act = window.round + 1, window.groups[0], output.act
             try:
-                look.groups = look.contest.send(odds)
+                window.groups = window.rounds.send(probabilities)
             except StopIteration as decided:
-                look.groups, look.p = [], decided.value
+                window.groups, window.p = [], decided.value
 
     def result(self) -> Result:
         result: Result = {"model": MODEL_NAME, "answers": {}, "usage": self._usage()}
-        for looks in self.looks:
-            look = looks[0]
-            question = look.plan.prompt.question
-            if len(looks) == 1:
-                found = answers.answer(question, look.p.tolist(), look.act)
+        for windows in self.windows:
+            window = windows[0]
+            question = window.plan.prompt.question
+            if len(windows) == 1:
+                found = answers.answer(question, window.p.tolist(), window.act)
             else:
-                p, acts = np.stack([one.p for one in looks]), [one.act for one in looks]
-                found = answers.combine(question, p, acts, look.plan.windows)
-                look = looks[found["window"]["index"]]
+                p, acts = np.stack([one.p for one in windows]), [one.act for one in windows]
+                found = answers.combine(question, p, acts, window.plan.windows)
+                window = windows[found["window"]["index"]]
             result["answers"][question.id] = found
-            if look.round > 1:
+            if window.round > 1:
                 result.setdefault("tournament", {})[question.id] = {
-                    "labels": [question.labels[option] for option in look.finalists],
+                    "labels": [question.labels[option] for option in window.finalists],
                     "n": len(question.labels),
-                    "rounds": look.round - 1,
+                    "rounds": window.round - 1,
                 }
         if self.options.explain:
             result["explain"] = self.read
         return result
 
+    def unrounded(self) -> tuple[np.ndarray, bool]:
+        """The probabilities behind the first question's answer, and whether it took rounds."""
+        windows = self.windows[0]
+        question = windows[0].plan.prompt.question
+        deciding = self.result()["answers"][question.id].get("window")
+        window = windows[deciding["index"] if deciding else 0]
+        p = np.mean([one.p for one in windows], 0) if question.aggregate == "mean" else window.p
+        return p, window.round > 1
+
     def _usage(self) -> Usage:
         usage: Usage = {"input_tokens": self.tokens, "output_tokens": 0}
-        if not self.looks:
+        if not self.windows:
             return usage
-        length, plans = len(self.source.ids), [looks[0].plan for looks in self.looks]
+        length, plans = len(self.source.ids), [windows[0].plan for windows in self.windows]
         dropped = {p.prompt.question.id: length - p.windows[-1][1] + p.windows[0][0] for p in plans}
         usage["state_tokens"], usage["state_tokens_dropped"] = length, max(dropped.values())
         usage["truncated"] = any(dropped.values())
@@ -137,6 +147,6 @@ class Request:
             if (distinct := len(set(used.spans))) < len(used.spans):
                 counts = {"total": len(used.spans), "distinct": distinct, "tokens_per_option": used.cap}
                 usage.setdefault("options", {})[key] = counts
-        if (windows := max(map(len, self.looks))) > 1 or self.options.long:
-            usage["windows"] = windows
+        if (most := max(map(len, self.windows))) > 1 or self.options.reference_windows:
+            usage["windows"] = most
         return usage

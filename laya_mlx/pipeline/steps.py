@@ -36,30 +36,30 @@ def run(steps: Steps[T]) -> T:
         steps.close()
 
 
-async def arun(steps: Steps[T], brief: bool = False) -> T:
+async def arun(steps: Steps[T], on_loop: bool = False) -> T:
     """Await `steps`. Cancelling drops the rows not yet run.
 
-    Its own work is kept off the event loop, unless that is known to be `brief`: less than a handover costs.
+    The Python between the waits runs on a thread, or `on_loop` where it is too quick to repay the handover.
     """
     import asyncio
 
-    def abandon(turn: asyncio.Future) -> None:
-        if not turn.cancelled() and not turn.exception():
-            if future := turn.result()[0]:
+    def abandon(step: asyncio.Future) -> None:
+        if not step.cancelled() and not step.exception():
+            if future := step.result()[0]:
                 future.cancel()
             steps.close()
 
     while True:
-        if brief:
-            (turn := asyncio.get_running_loop().create_future()).set_result(_advance(steps))
+        if on_loop:
+            (step := asyncio.get_running_loop().create_future()).set_result(_advance(steps))
         else:
-            turn = asyncio.ensure_future(asyncio.to_thread(_advance, steps))
+            step = asyncio.ensure_future(asyncio.to_thread(_advance, steps))
         try:
-            future, value = await asyncio.shield(turn)
+            future, value = await asyncio.shield(step)
             if future is None:
                 return value
             with suppress(Exception):  # `steps` meets the error itself, when it asks for the result
                 await asyncio.wrap_future(future)
         except asyncio.CancelledError:
-            turn.add_done_callback(abandon)
+            step.add_done_callback(abandon)
             raise

@@ -26,7 +26,7 @@ def split(options: Group, sizes: Sequence[int], room: int | None, most: int | No
     return list(groups)
 
 
-def contest(
+def rounds(
     options: Group, sizes: Sequence[int], room: int | None, most: int | None
 ) -> Generator[list[Group], list[np.ndarray], np.ndarray]:
     """Yield each round's groups, receive their probabilities, and return one for every label.
@@ -35,13 +35,13 @@ def contest(
     round. So the final's winner has the highest probability of all.
     """
     groups = split(options, sizes, room, most)
-    odds = yield groups
+    probabilities = yield groups
     result = np.zeros(len(sizes), np.float32)
     if len(groups) == 1:
-        result[list(options)] = odds[0]
+        result[list(options)] = probabilities[0]
         return result
-    winners = [group[int(p.argmax())] for group, p in zip(groups, odds, strict=True)]
-    final = yield from contest(winners, sizes, room, most)
-    for group, p, winner in zip(groups, odds, winners, strict=True):
+    winners = [group[int(p.argmax())] for group, p in zip(groups, probabilities, strict=True)]
+    final = yield from rounds(winners, sizes, room, most)
+    for group, p, winner in zip(groups, probabilities, winners, strict=True):
         result[list(group)] = final[winner] * p / p.max()
     return result / result.sum()

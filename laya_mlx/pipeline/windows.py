@@ -72,7 +72,7 @@ def plan(prompt: Prompt, source: Source, limits: Limits, options: Options) -> Pl
     window = options.window
     if not window and limits.window and options.overflow == "read" and length > 1.5 * limits.window:
         window = limits.window
-    if options.long and not window:
+    if options.reference_windows and not window:
         window = max(64, max_len - (options.head_max_len or limits.head_max_len) - 8)
     if prompt.size + length <= max_len and length <= (window or length):
         return Plan(prompt, [(0, length)])
@@ -93,7 +93,9 @@ def plan(prompt: Prompt, source: Source, limits: Limits, options: Options) -> Pl
     if length <= min(room, window or room):
         return Plan(prompt, [(0, length)], (), option_room)
     width = min(room - len(source.pinned), window or room)
-    stride = options.stride or max(1, width // 2 if options.long or limits.window else width * 3 // 4)
+    stride = options.stride or max(
+        1, width // 2 if options.reference_windows or limits.window else width * 3 // 4
+    )
     if stride > width:
         raise InputError(f"stride={stride} is past the window of {width} tokens, so text would go unread")
     starts = [*range(0, length - width, stride), length - width]

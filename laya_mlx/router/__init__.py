@@ -5,13 +5,14 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, Unpack
+from typing import TYPE_CHECKING, Any, Self
 
-from ..checkpoint.locate import ALIASES, DEFAULT_MODEL, SUBFOLDERS
+from ..checkpoint.locate import DEFAULT_MODEL, STANDALONE, SUBFOLDERS, canonical_name
+from ..compat import RouterAliases
 from ..errors import InputError
 from ..hooks import Callbacks, PredictContext, fire, gather
-from ..options import Keywords, LangGuess, Options, RouterKeywords, check_count
-from ..pipeline.steps import Steps, run
+from ..options import LangGuess, Options, check_count
+from ..pipeline.steps import Steps
 from ..questions import Questions, State, parse_questions
 from ..runner import Runner
 from ..text import state_text
@@ -26,13 +27,10 @@ Source = str | Path | tuple[str | Path, str | None]  # what `load` takes, alone 
 Request = Mapping[str, Any]
 
 DEFAULT_MODELS: dict[str, Source] = {name: (DEFAULT_MODEL, folder) for name, folder in SUBFOLDERS.items()}
-_STANDALONE: dict[str, Source] = {
-    name: f"{DEFAULT_MODEL}-{folder}" if folder else DEFAULT_MODEL for name, folder in SUBFOLDERS.items()
-}
 _REQUEST_KEYS = ("model", "task", "lang", "lang_guess", "max_len", "head_max_len", "overflow")
 
 
-class Router(Runner):
+class Router(RouterAliases, Runner):
     """English goes to "english", and everything else to "multilingual", unless the caller says otherwise.
 
     `models` adds checkpoints by name, or replaces the published ones: folders, hub ids or "starter".
@@ -73,7 +71,7 @@ class Router(Runner):
         }
         self._cache = ModelCache()
         self.models: dict[str, tuple[str | Path, str | None]] = {}
-        published = _STANDALONE if standalone_repos else DEFAULT_MODELS
+        published: Mapping[str, Source] = STANDALONE if standalone_repos else DEFAULT_MODELS
         for name, source in [*published.items(), *(models or {}).items()]:
             self.register(name, source)
         self.default = self.resolve(default)
@@ -105,17 +103,15 @@ class Router(Runner):
         task: str | None = None,
         lang: str | None = None,
         lang_guess: LangGuess = None,
-        **keywords: Unpack[Keywords],
+        **keywords: Any,
     ) -> Result:
         """Route, then answer. The result's `routing` says where the state went."""
         return super().predict(
             state, questions, lang, model=model, task=task, lang_guess=lang_guess, **keywords
         )
 
-    system_one = predict  # type: ignore[assignment]
-
     def predict_batch(
-        self, requests: Iterable[Request], batch_size: int | None = None, **keywords: Unpack[RouterKeywords]
+        self, requests: Iterable[Request], batch_size: int | None = None, **keywords: Any
     ) -> list[Result]:
         """Answer dicts of `state`, `questions` and, optionally, routing and length keys. Order is kept."""
         if isinstance(batch_size, Mapping):
@@ -127,15 +123,13 @@ class Router(Runner):
                 asked = repr(parse_questions(request.get("questions")))  # type: ignore[arg-type]
             alike[route.model, asked, options.max_len, options.head_max_len, options.overflow].append(index)
         results: dict[int, Result] = {}
-        order = self._resident_first(name for name, *_ in alike)
+        order = self._loaded_first(name for name, *_ in alike)
         for key in sorted(alike, key=lambda key: order.index(key[0])):
             group, settings, routes = zip(*(routed[index] for index in alike[key]), strict=True)
             states = [request["state"] for request in group]
-            found = run(self.steps(states, group[0]["questions"], replace(settings[0], routes=routes)))
+            found = self.run(states, group[0]["questions"], replace(settings[0], routes=routes))
             results.update(zip(alike[key], found, strict=True))
         return [results[index] for index in range(len(routed))]
-
-    predict_many = predict_batch
 
     @property
     def loaded(self) -> list[str]:
@@ -150,7 +144,7 @@ class Router(Runner):
         return key
 
     def register(self, name: str, source: Source, description: str | None = None) -> str:
-        """Add or replace a checkpoint, without loading it. `description` has no effect."""
+        """Add or replace a checkpoint, without loading it. `description` has no effect; see compat.py."""
         pair = tuple(source) if isinstance(source, tuple | list) else (source, None)
         if len(pair) != 2 or not isinstance(pair[0], str | Path) or not isinstance(pair[1], str | None):
             raise InputError(f"model {name!r} needs a folder, a hub id or 'starter'; use attach for an Agent")
@@ -239,7 +233,7 @@ class Router(Runner):
         routes = options.routes or [
             self._route(replace(ctx, states=[state]), options) for state in ctx.states
         ]
-        if options.together and routes:
+        if options.one_checkpoint and routes:
             routes = [max(routes, key=lambda route: route["model"] != "english")] * len(routes)
         if len({route["model"] for route in routes}) == 1:
             ctx.decision, ctx.model = RouteDecision(routes[0]), routes[0]["model"]
@@ -252,7 +246,7 @@ class Router(Runner):
             state_text(state)
         routes, inner = options.routes or (), replace(options.for_inner_call(), model=None, task=None)
         results: dict[int, Result] = {}
-        for name in self._resident_first(route["model"] for route in routes):
+        for name in self._loaded_first(route["model"] for route in routes):
             places = [index for index, route in enumerate(routes) if route["model"] == name]
             agent = self._load(name, self._hooks(options))
             found = yield from agent.steps([states[index] for index in places], questions, inner)
@@ -260,7 +254,7 @@ class Router(Runner):
                 results[index] = {**result, "routing": RouteDecision(routes[index])}
         return [results[index] for index in range(len(states))]
 
-    def _resident_first(self, names: Iterable[str]) -> list[str]:
+    def _loaded_first(self, names: Iterable[str]) -> list[str]:
         """So that one batch never evicts a checkpoint that it still needs."""
         loaded = self.loaded
         return sorted(dict.fromkeys(names), key=lambda name: name not in loaded)
@@ -291,4 +285,4 @@ def _naming(index: int) -> Iterator[None]:
 def _canonical(name: Any) -> str:
     if not isinstance(name, str) or not name.strip():
         raise InputError(f"a model's name must be a non-blank string, not {name!r}")
-    return ALIASES.get(key := name.strip().lower(), key)
+    return canonical_name(name)

@@ -14,7 +14,7 @@ class ModelCache:
         self._agents: dict[str, Agent] = {}  # least recently used first
         self._pinned: set[str] = set()  # handed over ready-made, so there is no way to build them again
         self._lock = threading.Lock()
-        self._turns: dict[str, threading.Lock] = defaultdict(threading.Lock)
+        self._build_locks: dict[str, threading.Lock] = defaultdict(threading.Lock)
 
     def names(self) -> list[str]:
         with self._lock:
@@ -23,14 +23,14 @@ class ModelCache:
     def peek(self, name: str) -> "Agent | None":
         return self._agents.get(name)
 
-    def _turn(self, name: str) -> threading.Lock:
+    def _build_lock(self, name: str) -> threading.Lock:
         """A lock for each name, so that a download holds up only those who need it."""
         with self._lock:
-            return self._turns[name]
+            return self._build_locks[name]
 
     def get(self, name: str, build: Callable[[], "Agent"]) -> tuple["Agent", bool]:
         """The agent, and whether this call built it."""
-        with self._turn(name):
+        with self._build_lock(name):
             found = self.peek(name)
             agent = found or build()
             with self._lock:
@@ -39,13 +39,13 @@ class ModelCache:
             return agent, found is None
 
     def pin(self, name: str, agent: "Agent") -> None:
-        with self._turn(name), self._lock:
+        with self._build_lock(name), self._lock:
             self._agents[name] = agent
             self._pinned.add(name)
 
     def drop(self, name: str) -> bool:
         """Say whether `name` was here. Calls in flight keep their agent until they end."""
-        with self._turn(name), self._lock:
+        with self._build_lock(name), self._lock:
             self._pinned.discard(name)
             return self._agents.pop(name, None) is not None
 

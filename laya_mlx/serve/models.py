@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..agent import Agent
-from ..checkpoint.locate import ALIASES
+from ..checkpoint.locate import canonical_name
 from ..errors import InputError
 from ..hooks import BaseHook, PredictContext
 from ..router import Router
@@ -55,9 +55,9 @@ class Models(BaseHook):
         """The Router's checkpoint that a request names. Jev's own model names leave the choice open."""
         if name is None:
             return None
-        wanted = _canonical(name)
+        wanted = canonical_name(name)
         for key, agent in self.agents.items():
-            if wanted in (_canonical(key), _canonical(agent.name)):
+            if wanted in (canonical_name(key), canonical_name(agent.name)):
                 return key if self.routed else None
         if _ANY_MODEL.fullmatch(name.strip().lower()):
             return None
@@ -75,10 +75,6 @@ class Models(BaseHook):
                     f"add it to --models, or set 'model' to one of {', '.join(self.agents)}"
                 )
             ctx.decision = {"model": "multilingual", "reason": f"the server does not hold {ctx.model}"}
-
-
-def _canonical(name: str) -> str:
-    return ALIASES.get(key := name.strip().lower(), key)
 
 
 def _call(function: str, *given: Any, **keywords: Any) -> str:

@@ -13,7 +13,6 @@ from ..errors import BusyError, TooLongError
 from ..hooks import PredictContext
 from ..log import DecisionLog
 from ..options import Options
-from ..pipeline.steps import arun
 from ..text import state_text
 from ..types import Result
 from . import body
@@ -23,7 +22,7 @@ from .settings import Settings
 from .wire import Ask
 
 _QUEUED_WORK = 4  # the queue holds this many requests of the largest size
-_BRIEF_WORK = 4096
+_SMALL_WORK = 4096  # characters that take less time to tokenise than to hand to a thread
 _SMALL_BODY = 16384  # bytes that take less time to parse than to hand to a thread
 
 
@@ -68,9 +67,9 @@ class Service:
             on_predict_start=_identify(request.state.id),
         )
         with self._admitted(call.work):
-            steps = models.runner.steps(call.ask.all_states(), call.questions, options)
-            brief = call.work < _BRIEF_WORK and not self.log  # the log waits for the disk
-            results = await _while_connected(request, asyncio.create_task(arun(steps, brief)))
+            on_loop = call.work < _SMALL_WORK and not self.log  # the log waits for the disk
+            running = models.runner.arun(call.ask.all_states(), call.questions, options, on_loop)
+            results = await _while_connected(request, asyncio.create_task(running))
         for result in results:
             result["model"] = name = result.get("routing", {}).get("model") or next(iter(models.agents))
             result["answers"] = dict(zip(call.ask.questions, result["answers"].values(), strict=True))

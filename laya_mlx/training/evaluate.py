@@ -2,17 +2,18 @@
 
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from tqdm import tqdm
 
-from ..data.labelled import Example
+from ..agent import Agent, as_agent
+from ..data.labelled import Example, read_examples
+from ..data.table import some
 from ..errors import InputError
-from ..options import Options
 from ..pipeline.answers import answer_probabilities, answer_value
-from ..pipeline.steps import run
-from ..questions import Question, Questions, State, parse_questions
+from ..questions import Question, Questions, State, parse_questions, read_questions
 from ..runner import Runner
 from ..types import Answer
 from . import metrics
@@ -20,7 +21,7 @@ from .thresholds import find_thresholds
 
 ORDER_ROWS = 100
 _ORDERS = 4  # the sample is shared among this many shuffles, so that no one order decides the figure
-_STATES_AT_ONCE = 64
+STATES_AT_ONCE = 64
 
 Report = dict[str, Any]
 
@@ -35,29 +36,36 @@ _Ask = Callable[[Question, Sequence[State], Mapping[str, Any]], _Answers]
 
 
 def evaluate(
-    agent: Runner,
-    examples: Sequence[Example],
-    questions: Questions,
+    agent: Runner | str | Path,
+    examples: Any,
+    questions: Questions | str | Path | None = None,
     *,
     precision: float = 0.95,
     order_rows: int = ORDER_ROWS,
     seed: int = 0,
     progress: bool = False,
+    **table: Any,
 ) -> Report:
-    """Each question's figures, as plain data. `order_rows` of its rows run again with shuffled options."""
+    """Each question's figures, as plain data. `order_rows` of its rows run again with shuffled options.
+
+    `agent` is loaded already, or is what `load` takes. `examples` is a list of `Example`, or a table, which
+    `read_examples` reads with the keywords in `table`. `questions` is a dict or a JSON file; without it, a
+    student is asked those of its own that have labels.
+    """
     if not 0 < precision < 1:
         raise InputError(f"precision must be above 0 and below 1, such as 0.95, not {precision!r}")
-    run(agent.steps([], questions, Options()))  # a student refuses what it did not learn, before any work
-    cases = labelled_cases(examples, parse_questions(questions))
+    runner, examples, specs = open_inputs(agent, examples, questions, **table)
+    runner.run([], specs)  # a student refuses what it did not learn, before any work
+    cases = labelled_cases(examples, parse_questions(specs))
     total = sum(len(states) + min(order_rows, len(states)) for _, states, _ in cases)
     report: Report = {"rows": len(examples), "precision": precision, "questions": {}}
     nouls = []
     with tqdm(total=total, unit=" answers", disable=None if progress else True, leave=False) as bar:
 
         def ask(question: Question, states: Sequence[State], changes: Mapping[str, Any]) -> _Answers:
-            asked, answers = {question.id: {**questions[question.id], **changes}}, []
-            for start in range(0, len(states), _STATES_AT_ONCE):
-                results = run(agent.steps(states[start : start + _STATES_AT_ONCE], asked, Options()))
+            asked, answers = {question.id: {**specs[question.id], **changes}}, []
+            for start in range(0, len(states), STATES_AT_ONCE):
+                results = runner.run(states[start : start + STATES_AT_ONCE], asked)
                 answers += [result["answers"][question.id] for result in results]
                 bar.update(len(results))
             return _gather(question, answers)
@@ -72,6 +80,43 @@ def evaluate(
     if nouls:
         report["nouls"] = {"questions": len(nouls), **metrics.f1_scores(*np.concatenate(nouls, axis=1))}
     return report
+
+
+def open_inputs(
+    model: Any,
+    examples: Any,
+    questions: Questions | str | Path | None,
+    labels: Mapping[Any, str] | None = None,
+    **table: Any,
+) -> tuple[Agent, Sequence[Example], dict[Any, Any]]:
+    """The model, the examples and the questions. Given questions, a bad table shows before a model loads."""
+    if questions is None:
+        model = as_agent(model)
+        if not getattr(model, "questions", None):
+            raise InputError("this model has no questions of its own; give questions=")
+    specs = read_questions(model.questions if questions is None else questions)
+    if unknown := (labels or {}).keys() - specs.keys():
+        raise InputError(
+            f"labels= maps question ids to columns, and {some(unknown)} is not one of {some(specs)}"
+        )
+    if not isinstance(examples, list | tuple) or not all(isinstance(one, Example) for one in examples):
+        examples = read_examples(
+            examples,
+            parse_questions(specs),
+            labels_required=questions is not None,
+            label_columns=labels,
+            **table,
+        )
+    elif labels or table:
+        raise TypeError(
+            f"{next(iter(table), 'labels')!r} is not a keyword for examples that are already read"
+        )
+    if questions is None:
+        labelled = {key for example in examples for key in example.targets}
+        if missing := (labels or {}).keys() - labelled if labelled else labels or specs:
+            raise InputError(f"no row has a label for {some(missing)}; labels= maps a question to its column")
+        specs = {key: spec for key, spec in specs.items() if key in labelled}
+    return as_agent(model), examples, specs
 
 
 def labelled_cases(

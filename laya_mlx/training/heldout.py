@@ -10,31 +10,35 @@ import numpy as np
 from tqdm import tqdm
 
 from ..agent import Agent
-from ..checkpoint.temperatures import FILE_VERSION, HIGHEST, LOWEST, Temperatures, softmax
-from ..data.labelled import Example
+from ..checkpoint.temperatures import FEWEST, HIGHEST, LOWEST, Temperatures, fit_temperatures, softmax
 from ..errors import InputError
-from ..files import write_json
-from ..options import Options
-from ..pipeline.prompt import Prompt
 from ..questions import Question, Questions, State, parse_questions
 from . import metrics
-from .calibrate import FEWEST, NEUTRAL, fit_temperatures
-from .evaluate import labelled_cases
-
-_STATES_AT_ONCE = 64
+from .evaluate import STATES_AT_ONCE, labelled_cases, open_inputs
 
 
 def calibrate(
-    agent: Agent,
-    examples: Sequence[Example],
-    questions: Questions,
-    output: str | Path,
+    agent: Agent | str | Path,
+    examples: Any,
+    questions: Questions | str | Path | None = None,
+    output: str | Path | None = None,
     progress: bool = False,
+    **table: Any,
 ) -> dict[Any, dict[str, Any]]:
-    """Write a file for `load(calibration=...)`. Returns each question's figures before and after."""
+    """Write `output`, a file for `load(calibration=...)`. Returns each question's figures before and after.
+
+    The model, the examples and the questions are given as for `evaluate`.
+    """
+    if output is None:
+        raise InputError("give output=, the calibration file to write")
+    output = Path(output).expanduser()
+    for given in (examples, questions):
+        if isinstance(given, str | Path) and Path(given).expanduser().resolve() == output.resolve():
+            raise InputError(f"the output is an input, {given}; choose another name")
+    agent, examples, questions = open_inputs(agent, examples, questions, **table)
     if agent._fallback:
         raise InputError("a calibration belongs to one checkpoint; leave the fallback out")
-    agent.predict_batch([], questions)  # a student refuses what it did not learn, before any work
+    agent.run([], questions)  # a student refuses what it did not learn, before any work
     cases = labelled_cases(examples, parse_questions(questions))
     _check_enough(Counter(question.type for question, states, _ in cases for _ in states))
     measured, in_rounds = [], set()
@@ -52,7 +56,7 @@ def calibrate(
     # Rounds meet several buckets, and what `_logits` says of them holds only if all share a temperature.
     buckets = {name: value for name, value in fitted.by_bucket.items() if name.split(":")[0] not in in_rounds}
     fitted = Temperatures(fitted.by_type, buckets)
-    _save(fitted, agent, Path(output))
+    fitted.write(output, agent.name, agent.cfg)
     return {asked.id: _compare(asked, zs, ts, agent.temperatures, fitted) for asked, zs, ts in measured}
 
 
@@ -67,24 +71,14 @@ def _check_enough(counts: Counter[str]) -> None:
 
 
 def _logits(agent: Agent, question: Question, states: Sequence[State]) -> Iterator[tuple[np.ndarray, bool]]:
-    """Each state's log-probabilities at temperature 1, unrounded, and whether it took rounds.
+    """Each state's log-probabilities at temperature 1, and whether it took rounds.
 
     Rounds multiply odds, so their result scales with a temperature as one row's logits do. Of several
     windows, the deciding one stands for the state.
     """
-    prompts = [Prompt.of(question, agent.tok)]
-    for start in range(0, len(states), _STATES_AT_ONCE):
-        for readings in agent._readings(states[start : start + _STATES_AT_ONCE], prompts, Options()):
-            while rows := [row for reading in readings for row in reading.rows()]:
-                outputs = iter(agent.forward(rows))
-                for reading in readings:
-                    reading.take(outputs, NEUTRAL)
-            for reading in readings:
-                [looks] = reading.looks
-                window = reading.result()["answers"][question.id].get("window")
-                look = looks[window["index"] if window else 0]
-                p = np.mean([one.p for one in looks], 0) if question.aggregate == "mean" else look.p
-                yield np.log(np.maximum(p.astype(np.float64), 1e-45)), look.round > 1
+    for start in range(0, len(states), STATES_AT_ONCE):
+        for p, rounds in agent.uncalibrated(states[start : start + STATES_AT_ONCE], question):
+            yield np.log(np.maximum(p.astype(np.float64), 1e-45)), rounds
 
 
 def _compare(
@@ -104,11 +98,3 @@ def _compare(
         message = f"question {question.id!r} is at the temperature limit of {reached}; check it with `eval`"
         warnings.warn(message, stacklevel=3)
     return found
-
-
-def _save(temperatures: Temperatures, agent: Agent, output: Path) -> None:
-    """The reference's format, which records the checkpoint that the temperatures were fitted for."""
-    table = temperatures.as_config()
-    config = {key: value for key, value in agent.cfg.items() if key not in table}
-    identity = {"model_id_or_path": agent.name, "subfolder": None, "config": config}
-    write_json(output, {"version": FILE_VERSION, **table, **identity})

@@ -14,13 +14,12 @@ import mlx.core as mx
 import numpy as np
 from tqdm import tqdm
 
-from ..checkpoint.temperatures import softmax
+from ..checkpoint.temperatures import fit_temperatures, softmax
 from ..checkpoint.write import write_checkpoint
 from ..data.labelled import Example
 from ..errors import InputError
 from ..questions import QTYPES, Question
 from .base_model import BaseModel
-from .calibrate import fit_temperatures
 from .config import TrainConfig
 from .dataset import Dataset, TrainingRow, split
 from .resume import Workspace

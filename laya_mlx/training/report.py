@@ -1,19 +1,27 @@
 """An evaluation in words."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from textwrap import indent
 from typing import Any
+
+from tabulate import tabulate
 
 from .evaluate import Report
 
 
 def as_text(report: Report) -> str:
-    blocks = []
-    for key, found in report["questions"].items():
-        lines = [f"  {name:<19}{value}" for name, value in _lines(found, report["precision"])]
-        blocks.append("\n".join([f"{key} ({found['type']}, {found['rows']:,} rows)", *lines]))
+    blocks = [
+        block(f"{key} ({found['type']}, {found['rows']:,} rows)", _lines(found, report["precision"]))
+        for key, found in report["questions"].items()
+    ]
     if (pooled := report.get("nouls")) and pooled["questions"] > 1:
-        blocks.append(f"all {pooled['questions']} nouls, pooled\n  {'F1 on true':<19}{_positives(pooled)}")
+        blocks.append(block(f"all {pooled['questions']} nouls, pooled", [("F1 on true", _positives(pooled))]))
     return "\n\n".join(blocks)
+
+
+def block(title: str, rows: Iterable[tuple[str, str]]) -> str:
+    """A title, and under it names and values in two columns."""
+    return f"{title}\n" + indent(tabulate(list(rows), tablefmt="plain", disable_numparse=True), "  ")
 
 
 def _lines(found: dict[str, Any], precision: float) -> Iterator[tuple[str, str]]:

@@ -1,0 +1,52 @@
+# The public names. Type checkers read this file, and so does `__init__.py`, to import each on first use.
+
+from . import agent as agent
+from . import presets as presets
+from . import router as router
+from .agent import Agent as Agent
+from .agent import RLAgent as RLAgent
+from .agent import load as load
+from .data.label import label_file as label_file
+from .decisions.decide import DecisionResult as DecisionResult
+from .decisions.decide import SchemaError as SchemaError
+from .decisions.decide import decide as decide
+from .decisions.decide import decide_batch as decide_batch
+from .decisions.email import clean_email_body as clean_email_body
+from .decisions.email import email_state as email_state
+from .decisions.gate import Verdict as Verdict
+from .decisions.gate import gate as gate
+from .decisions.jev import jev_confidence as jev_confidence
+from .decisions.rank import rank as rank
+from .decisions.shortlist import cached_embed_fn as cached_embed_fn
+from .decisions.shortlist import embed_fn_from_agent as embed_fn_from_agent
+from .decisions.shortlist import predict_shortlist as predict_shortlist
+from .decisions.shortlist import predict_tournament as predict_tournament
+from .decisions.shortlist import shortlist_choice as shortlist_choice
+from .errors import BusyError as BusyError
+from .errors import CheckpointError as CheckpointError
+from .errors import InputError as InputError
+from .errors import LayaError as LayaError
+from .errors import TooLongError as TooLongError
+from .hooks import BaseHook as BaseHook
+from .hooks import PredictContext as PredictContext
+from .presets import PRESETS as PRESETS
+from .presets import email_questions as email_questions
+from .presets import guard_questions as guard_questions
+from .presets import moderation_questions as moderation_questions
+from .presets import router_questions as router_questions
+from .presets import triage_questions as triage_questions
+from .questions import QTYPES as QTYPES
+from .router import DEFAULT_MODELS as DEFAULT_MODELS
+from .router import RouteDecision as RouteDecision
+from .router import Router as Router
+from .router.language import detect_language as detect_language
+from .router.language import detect_script as detect_script
+from .router.language import is_english as is_english
+from .training.distill import distill as distill
+from .training.evaluate import evaluate as evaluate
+from .training.heldout import calibrate as calibrate
+from .training.train import train as train
+from .types import Answer as Answer
+from .types import Result as Result
+
+__version__: str
