@@ -2,11 +2,13 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -154,13 +156,13 @@ def test_help_loads_neither_mlx_nor_numpy():
     assert not {"mlx", "numpy", "tokenizers"} & set(loaded)
 
 
-COMMITS = {"main": "a" * 40, "a" * 40: "a" * 40, "b" * 40: "b" * 40}
+OLD, NEW = "a" * 40, "b" * 40
 
 
 @pytest.fixture
 def hub(checkpoint, tmp_path):
     """A hub on loopback with one bundle, and a way to load from it in a process with an empty cache."""
-    asked = []
+    asked, commits = [], {"main": OLD, "trial": NEW, OLD: OLD, NEW: NEW}
 
     class Hub(BaseHTTPRequestHandler):
         def do_HEAD(self):
@@ -171,8 +173,8 @@ def hub(checkpoint, tmp_path):
                 return self.send_error(403)
             data = (checkpoint / name.removeprefix("multilingual/")).read_bytes()
             self.send_response(200)
-            self.send_header("X-Repo-Commit", COMMITS[revision])
-            self.send_header("ETag", f'"{COMMITS[revision][0]}{len(data)}"')
+            self.send_header("X-Repo-Commit", commits[revision])
+            self.send_header("ETag", f'"{commits[revision][0]}{len(data)}"')
             self.send_header("Content-Length", str(len(data)))
             self.end_headers()
             return self.command == "GET" and self.wfile.write(data)
@@ -187,24 +189,56 @@ def hub(checkpoint, tmp_path):
         env = {key: value for key, value in os.environ.items() if not key.startswith("HF_")}
         env |= {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "HF_HOME": str(tmp_path)}
 
-        def load(arguments):
+        def load(arguments, offline=False):
+            """Prints the folder that was loaded."""
             asked.clear()
-            command = [sys.executable, "-c", f"import laya_mlx; laya_mlx.load({arguments})"]
-            return subprocess.run(command, env=env, capture_output=True, text=True, check=False), set(asked)
+            code = f"import laya_mlx; print(laya_mlx.load({arguments}).checkpoint.folder)"
+            own = env | {
+                "PYTHONPATH": str(Path(laya_mlx.__file__).parents[1]),
+                "HF_HUB_OFFLINE": str(int(offline)),
+            }
+            command = [sys.executable, "-c", code]
+            return subprocess.run(command, env=own, cwd=tmp_path, capture_output=True, text=True), set(asked)
 
+        load.commits = commits
         yield load
         server.shutdown()
 
 
-@pytest.mark.parametrize("revision", [None, "b" * 40])
+@pytest.mark.parametrize("revision", [None, NEW])
 def test_only_one_checkpoint_is_fetched_from_one_commit_and_only_once(hub, revision):
     done, asked = hub(f"'multilingual', revision={revision!r}")
     assert done.returncode == 0, done.stderr
     asked = {(at, name) for at, name in asked if at}  # the client also asks the hub about itself
     assert {name for _, name in asked} == {f"multilingual/{name}" for name in FILES}
-    assert {COMMITS[at] for at, _ in asked} == {COMMITS[revision or "main"]}
+    assert {hub.commits[at] for at, _ in asked} == {revision or OLD}
     done, asked = hub(f"'convaiinnovations/laya', subfolder='multilingual', revision={revision!r}")
     assert (done.returncode, asked) == (0, set())
+
+
+def test_a_checkpoint_keeps_its_commit_until_it_is_refreshed(hub, tmp_path):
+    def commit(arguments, **keywords):
+        done, asked = hub(arguments, **keywords)
+        assert done.returncode == 0, done.stderr
+        return re.search(r"snapshots/(\w+)", done.stdout)[1], bool(asked)
+
+    (tmp_path / "convaiinnovations/laya").mkdir(parents=True)  # in the working directory, and no checkpoint
+    assert commit("") == (OLD, True)
+    hub.commits["main"] = NEW
+    assert commit("'multilingual'") == (NEW, True)
+    next(tmp_path.glob("hub/*/refs/laya-mlx")).unlink()  # as in a cache that another program filled
+    assert commit("'english'") == (OLD, False)
+    assert commit("revision='main'", offline=True) == (OLD, False)
+    assert commit("revision='trial'") == (NEW, True)
+    assert commit("") == (OLD, False)
+    assert commit("revision='main'") == (NEW, True)
+    assert commit("", offline=True) == (NEW, False)
+
+
+def test_a_missing_folder_is_not_taken_for_a_hub_id(hub, tmp_path):
+    (tmp_path / "models").mkdir()
+    done, asked = hub("'models/mine'")
+    assert "not a folder, though models is" in done.stderr and not asked
 
 
 def test_a_refused_download_names_the_file_and_the_remedy(hub):

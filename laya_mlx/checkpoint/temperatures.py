@@ -4,7 +4,7 @@ import math
 import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,8 @@ from ..files import read_json, write_json
 from ..questions import QTYPES
 
 LOWEST, HIGHEST = 0.5, 5.0
+# Two published checkpoints, and those tuned from them, hold this. Their users could not act on a warning.
+_PUBLISHED_TOO_LOW = ("choice:11+", 0.1006)
 FEWEST = 20  # records for a type's temperature; fewer would fit noise
 FEWEST_IN_BUCKET = 100
 FILE_VERSION = 2
@@ -37,15 +39,20 @@ def softmax(logits: np.ndarray) -> np.ndarray:
 class Temperatures:
     by_type: tuple[float, ...]
     by_bucket: Mapping[str, float]
+    # For each value that was out of bounds, by its type or bucket: as it was stored, and as it is used.
+    bounded: Mapping[str, tuple[Any, float]] = field(default_factory=dict, compare=False)
 
     @classmethod
     def of(cls, config: Mapping[str, Any]) -> "Temperatures":
         by_type, by_bucket = config.get("temperature", [1] * 3), config.get("temperature_by_options") or {}
         if not isinstance(by_type, list) or len(by_type) != 3 or not isinstance(by_bucket, dict):
             raise InputError("'temperature' must be three numbers, and 'temperature_by_options' an object")
+        stored = by_bucket | dict(zip(QTYPES, by_type, strict=True))
+        used = {name: _bounded(name, value) for name, value in stored.items()}
         return cls(
-            tuple(_bounded(kind, value) for kind, value in zip(QTYPES, by_type, strict=True)),
-            {name: _bounded(name, value) for name, value in by_bucket.items()},
+            tuple(used[kind] for kind in QTYPES),
+            {name: used[name] for name in by_bucket},
+            {name: (value, used[name]) for name, value in stored.items() if value != used[name]},
         )
 
     @classmethod
@@ -122,7 +129,7 @@ def _bounded(name: str, value: Any) -> float:
     except (TypeError, ValueError):
         number = math.nan
     used = min(max(number, LOWEST), HIGHEST) if math.isfinite(number) else 1.0
-    if used != number:
+    if used != number and (name, round(number, 4)) != _PUBLISHED_TOO_LOW:
         message = f"the temperature for {name} is {value!r}, outside {LOWEST} to {HIGHEST}; using {used}"
         warnings.warn(message, RuntimeWarning, stacklevel=2)
     return used
