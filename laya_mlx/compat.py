@@ -19,7 +19,9 @@ PRESET_ALIASES = {"model_router": "router"}
 
 # Keywords that are accepted and have no effect, by the call that takes them.
 IGNORED_KEYWORDS = {
-    "load": {"compile", "cache_prompts", "pad_to_multiple"},  # no padding, and questions are always cached
+    # Rows are never padded, questions are always cached, and every model is an encoder.
+    "load": {"compile", "cache_prompts", "pad_to_multiple", "vegaml"},
+    "Router": {"vegaml"},
     "predict": {"sort_by_length"},  # rows are always packed by length
     "predict_long": {"sort_by_length", "aggregate"},
 }
@@ -30,6 +32,11 @@ def without_ignored(call: str, keywords: Mapping[str, Any], known: Collection[st
     for name in keywords.keys() - known - IGNORED_KEYWORDS[call]:
         meant = difflib.get_close_matches(name, known, 1)
         raise TypeError(f"unknown keyword {name!r}" + (f"; did you mean {meant[0]!r}?" if meant else ""))
+    if keywords.get("vegaml"):
+        raise InputError(
+            "vegaml=True asks for upstream's decoder model, and laya-mlx runs only the encoder checkpoints; "
+            "give vegaml=False, or leave it out"
+        )
     if keywords.get("aggregate", "auto") != "auto":
         raise InputError("aggregate must be 'auto'; give each question its own 'aggregate' instead")
     return {name: value for name, value in keywords.items() if name in known}

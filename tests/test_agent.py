@@ -31,12 +31,21 @@ def test_programs_for_other_runtimes_run_unchanged(checkpoint, questions):
         "compile": True,
         "cache_prompts": True,
         "pad_to_multiple": 8,
+        "vegaml": False,
     }
     with laya_mlx.RLAgent(str(checkpoint), "cpu", None, None, **keywords) as agent:
         assert (agent.device, agent.dtype, agent.cfg["max_len"]) == ("cpu", "float32", 512)
         tokens = len(agent.tok("my card", add_special_tokens=False)["input_ids"])
         [result] = agent.predict_batch(["my card"], questions, 4, sort_by_length=False)
     assert result["usage"]["state_tokens"] == tokens
+
+
+@pytest.mark.parametrize("build", [laya_mlx.load, laya_mlx.Router])
+def test_upstreams_decoder_is_refused_with_the_reason(build):
+    with pytest.raises(laya_mlx.InputError, match="decoder"):
+        build(vegaml=True)
+    with pytest.raises(TypeError, match="fast"):
+        build(vegaml=None, fast=True)
 
 
 @pytest.mark.parametrize(
@@ -123,6 +132,15 @@ def test_a_wild_temperature_is_bounded_with_a_warning(tmp_path, stored, used):
         wild = laya_mlx.load(tiny.build(tmp_path / "wild", temperature_by_options={"choice:11+": stored}))
     sane = laya_mlx.load(tiny.build(tmp_path / "sane", temperature=[used, 1, 1]))
     assert wild.predict("text", asked) == sane.predict("text", asked)
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_published_temperature_is_bounded_without_a_warning(tmp_path):
+    stored = 0.10058280825614929
+    agent = laya_mlx.load(tiny.build(tmp_path / "published", temperature_by_options={"choice:11+": stored}))
+    assert agent.temperatures("choice", 12) == 0.5 and agent.temperatures.bounded == {
+        "choice:11+": (stored, 0.5)
+    }
 
 
 def test_a_calibration_file_outranks_the_checkpoints_buckets(tmp_path, agent, questions):

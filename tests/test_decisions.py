@@ -6,10 +6,15 @@ from typing import Literal
 import numpy as np
 import pydantic
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import laya_mlx
 from laya_mlx import PRESETS, InputError, SchemaError, jev_confidence
+from laya_mlx.decisions import jev
 from laya_mlx.decisions.schema import fields_of
+from laya_mlx.pipeline.answers import answer
+from laya_mlx.questions import parse_questions
 
 TEXT = "My card was charged twice for one order"
 SCHEMA = {
@@ -113,11 +118,80 @@ def test_a_pydantic_class_accepts_what_decide_gives(agent):
     assert isinstance(Ticket(**agent.decide(TEXT, Ticket)).team, Team)
 
 
+class Person(pydantic.BaseModel):
+    angry: bool = pydantic.Field(description="Are they angry?")
+
+
+class Dispute(pydantic.BaseModel):
+    buyer: Person
+    seller: Person | None
+    topics: list[Literal["price", "delay", 7]]
+    main: set[Literal["price", "delay", "damage"]] = pydantic.Field(min_length=1, max_length=2)
+    risk: float = pydantic.Field(gt=0, le=1)
+
+
+@pytest.mark.parametrize(
+    ("main", "kept"), [((0.1, 0.3, 0.2), ["delay"]), ((0.8, 0.7, 0.9), ["price", "damage"])]
+)
+def test_decide_fills_lists_nested_objects_and_probabilities(agent, main, kept):
+    nouls = {
+        "buyer.angry": 0.9,
+        "seller.angry": 0.1,
+        "topics.price": 0.6,
+        "topics.delay": 0.1,
+        "topics.7": 0.9,
+    }
+    nouls |= dict(zip(["main.price", "main.delay", "main.damage"], main, strict=True)) | {"risk": 0.0}
+
+    def script(ctx):
+        asked = parse_questions(ctx.questions)
+        assert len({one.prompt for one in asked}) == len(asked)
+        ctx.skip(
+            [{"answers": {q.id: answer(q, [1 - nouls[q.id], nouls[q.id]], 1) for q in asked}, "usage": {}}]
+        )
+
+    found = agent.decide(TEXT, Dispute, on_predict_start=script)
+    people = {"buyer": {"angry": True}, "seller": {"angry": False}}
+    assert found == people | {"topics": ["price", 7], "main": kept, "risk": 0.0001}
+    assert agent.decide(TEXT, Dispute, on_predict_start=script, min_confidence=0.65) == found | {
+        "topics": None
+    }
+    unscripted = agent.decide(TEXT, Dispute, return_details=True)
+    assert Dispute(**unscripted.values).risk == unscripted.probabilities["risk"]["true"]
+
+
+def test_a_schema_that_is_ambiguous_or_huge_is_refused():
+    flag = {"type": "boolean"}
+    with pytest.raises(SchemaError, match="also has the path 'a.b'"):
+        fields_of({"properties": {"a.b": flag, "a": {"properties": {"b": flag}}}})
+    levels = {
+        str(n): {"properties": dict.fromkeys("abcdefgh", {"$ref": f"#/$defs/{n + 1}"})} for n in range(12)
+    }
+    with pytest.raises(SchemaError, match="over 4,096 questions"):
+        fields_of(levels["0"] | {"$defs": levels | {"12": flag}})
+
+
+@given(st.lists(st.sampled_from([1e-5, 1, 1.0001, 3, 700]), min_size=1, max_size=600))
+def test_jevs_probabilities_sum_to_one_and_keep_the_choice(weights):
+    [question] = parse_questions({"q": MANY["pick"] | {"criteria": list(range(len(weights)))}})
+    p = np.divide(weights, sum(weights))
+    result = {"answers": {"q": answer(question, p.tolist(), 1)}, "usage": {}}
+    found = jev.response(result, strict=False)["answers"]["q"]
+    shares = list(found["probabilities"].values())
+    assert abs(sum(shares) - 1) < 1e-9 and min(shares) >= 0 and shares[found["choice"]] == max(shares)
+    assert np.abs(shares - p).max() < 1.51e-4
+
+
 @pytest.mark.parametrize(
     "spec",
     [
         {"type": "string"},
-        {"type": "number", "minimum": 0, "maximum": 1},
+        {"type": "number"},
+        {"type": "number", "minimum": 0, "maximum": 100},
+        {"type": "array", "items": {"type": "string"}},
+        {"type": "array", "items": {"enum": ["a"]}, "minItems": 2},
+        {"type": "object"},
+        {"$ref": "#"},
         {"type": "integer"},
         {"type": "integer", "minimum": 0},
         {"type": "integer", "minimum": 0, "maximum": 10},

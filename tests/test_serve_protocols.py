@@ -1,6 +1,7 @@
 import gzip
 import json
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -17,7 +18,7 @@ import laya_mlx
 from laya_mlx.serve import body as bodies
 from laya_mlx.serve.body import zstd
 from tests import tiny
-from tests.serving import ASK, KEY, running
+from tests.serving import ASK, KEY, engine_held, running
 
 NOUL = {"type": "noul", "instructions": "Is it late?"}
 GERMAN = "Wo bleibt meine Lieferung? Ich warte seit einer Woche."
@@ -181,7 +182,7 @@ def test_bodies(http, body, headers, status):
     assert http.post("/v1/systemone", content=body, headers=headers).status_code == status
 
 
-@pytest.mark.parametrize("path", ["/v1/systemone", "/v1/systemone/batch", "/predict"])
+@pytest.mark.parametrize("path", ["/v1/systemone", "/v1/systemone/batch", "/v1/route", "/predict"])
 def test_no_generated_request_gets_a_5xx_or_leaves_the_spec(http, path):
     operation = schemathesis.openapi.from_dict(http.get("/openapi.json").json())[path]["POST"]
 
@@ -214,6 +215,68 @@ def test_the_router_routes_among_what_it_holds_and_never_loads_more(checkpoint, 
         assert "does not hold typed-decisions" in post(http, questions=workflow).json()["x_routing"]["reason"]
         for name in ("typed-decisions", "starter", "someone/model", "../folder", "mulitlingual"):
             assert post(http, model=name).status_code == post(http, task=name).status_code == 400
+
+
+def test_names_of_the_whole_family_leave_the_choice_and_standalone_ids_pin(checkpoint):
+    with running(None, models=f"english={checkpoint},multilingual={checkpoint}") as http:
+        http.service.models.agents["english"].name = "convaiinnovations/laya"  # as when it is downloaded
+        for path in ("/v1/systemone", "/v1/route"):
+            for name in ("laya", "convaiinnovations/laya", "~typesafe/jev-latest", "typesafe-ai/jev", "auto"):
+                found = [post(http, path, model=name, state=state).json() for state in (ASK["state"], GERMAN)]
+                assert [one["model"] for one in found] == ["english", "multilingual"], name
+            assert (
+                post(http, path, model="convaiinnovations/laya-multilingual").json()["model"]
+                == "multilingual"
+            )
+            assert post(http, path, model="english", state=GERMAN).json()["model"] == "english"
+            assert post(http, path, model="convaiinnovations/laya-typed-decisions").status_code == 400
+
+
+def test_route_gives_the_decision_and_runs_no_model(checkpoint, http):
+    with running(None, models=f"english={checkpoint},multilingual={checkpoint}") as routed, engine_held():
+        for body in ({"state": GERMAN}, {"state": GERMAN, "questions": {}, "lang": "en"}):
+            assert routed.post("/v1/route", json=body).json() == routed.service.models.runner.route(**body)
+        alone = http.post("/v1/route", json={"state": GERMAN}).json()
+    assert alone["model"] == str(checkpoint) and list(alone) == list(laya_mlx.Router().route(GERMAN))
+
+
+def test_probabilities_sum_to_one(http):
+    questions = {str(n): {"type": "choice", "criteria": list(map(str, range(n)))} for n in (3, 7, 77, 255)}
+    for answer in post(http, questions=questions).json()["answers"].values():
+        assert abs(sum(answer["probabilities"].values()) - 1) < 1e-9
+
+
+def test_a_student_lists_its_questions(tmp_path, questions, http):
+    with running(tiny.build(tmp_path / "student", questions=questions)) as student:
+        listed = student.get("/v1/models").json()["models"][-1]
+        assert listed["x_questions"] == questions
+        assert post(student, model=listed["name"], questions=listed["x_questions"]).status_code == 200
+    assert "x_questions" not in http.get("/v1/models").text
+
+
+def test_the_manuals_typescript_runs_on_the_official_sdk(http, agent):
+    root = Path(__file__).parents[1]
+    if not shutil.which("node") or not (root / "node_modules/@typesafe-ai/sdk").is_dir():
+        pytest.skip("needs Node.js 20, and `npm install --no-save --prefix . @typesafe-ai/sdk@0.6.0`")
+    (example,) = re.findall(r"```ts\n(.*?)```", (root / "docs/serving.md").read_text(), re.DOTALL)
+    assert 'baseURL: "http://127.0.0.1:8000"' in example
+    code = example.replace("http://127.0.0.1:8000", http.url)
+    code += """
+        const refused = await client.systemOne({ model: "absent", state, questions }).catch((error) => error);
+        const models = await client.models.list();
+        console.log(JSON.stringify({ state, questions, answers, models, refused: refused.constructor.name }));
+    """
+    done = subprocess.run(
+        ["node", "--input-type=module", "-e", code], cwd=root, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    found = json.loads(done.stdout.splitlines()[-1])
+    expected = agent.predict(found["state"], found["questions"])["answers"]
+    assert found["answers"]["team"]["choice"] == expected["team"]["choice"]
+    assert found["answers"]["urgency"]["score"] == pytest.approx(expected["urgency"]["score"], abs=2e-4)
+    assert found["answers"]["refund"]["noul"] == pytest.approx(expected["refund"]["noul"], abs=2e-4)
+    assert [model["name"] for model in found["models"]] == ["jev-latest", agent.name]
+    assert found["refused"] == "BadRequestError"
 
 
 def test_the_english_checkpoint_never_stands_in_for_another(checkpoint):

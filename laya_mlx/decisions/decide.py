@@ -10,13 +10,13 @@ from ..pipeline.answers import answer_probabilities
 from ..questions import Questions, State
 from ..types import Answer, Result, Usage
 from .predictor import Predictor
+from .schema import Object, fields_of
 from .schema import SchemaError as SchemaError
-from .schema import fields_of
 
 
 @dataclass
 class DecisionResult:
-    """The values of `decide`, with the evidence for each field."""
+    """The values of `decide`, with the evidence under each question's id, such as "buyer.angry"."""
 
     values: dict[Any, Any]
     confidence: dict[Any, float]
@@ -72,11 +72,11 @@ def decide_batch(
         raise InputError("give either a schema or questions=, and not both")
     if isinstance(states, str | bytes | dict):
         raise InputError("decide_batch takes a list of states; use decide for one")
-    fields = fields_of(schema) if questions is None else {}
-    asked = questions or {name: field.question for name, field in fields.items()}
+    fields = fields_of(schema) if questions is None else Object()
+    asked = questions or {field.key: field.question for field in fields.leaves()}
     decisions: list[Any] = []
     for result in runner.run(list(states), asked, Options.of(keywords)):
         answers = result["answers"]
-        values = {name: field.value(answers[name]) for name, field in fields.items()} or answers
+        values = fields.value(answers) or answers
         decisions.append(DecisionResult.of(values, result) if return_details else values)
     return decisions

@@ -1,4 +1,4 @@
-"""Jev's shapes and its measure of confidence, for programs and thresholds that were made for Jev."""
+"""The shapes and the measure of confidence of Jev, TypeSafe's hosted decision API, for its clients."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -7,6 +7,7 @@ from ..types import Answer, Result
 
 TOKENS = ("input_tokens", "output_tokens")
 _ANSWER = ("type", "choice", "score", "noul", "legend", "probabilities")
+_UNITS = 10_000  # probabilities have four decimals
 # Jev lets a question's criteria speak for themselves, but every row that Laya reads has instructions.
 _INSTRUCTIONS = {
     "choice": "Which option fits best?",
@@ -32,7 +33,23 @@ def response(result: Result, strict: bool) -> dict[str, Any]:
 
 def _answer(answer: Answer, strict: bool) -> dict[str, Any]:
     found = _extended(answer, _ANSWER, strict)
-    return found if answer["type"] == "noul" else found | {"confidence": jev_confidence(answer)}
+    if answer["type"] == "noul":
+        return found
+    return found | {"probabilities": _summing_to_one(answer), "confidence": jev_confidence(answer)}
+
+
+def _summing_to_one(answer: Answer) -> dict[Any, float]:
+    """Rounded probabilities can miss 1, which strict clients refuse.
+
+    So the largest gain a last digit each, or the smallest lose one, which leaves their order as it is.
+    """
+    units = {label: round(share * _UNITS) for label, share in answer["probabilities"].items()}
+    if missing := _UNITS - sum(units.values()):
+        ranked = sorted(units, key=lambda label: (-units[label], label != answer.get("choice")))
+        movable = ranked if missing > 0 else [label for label in reversed(ranked) if units[label]]
+        for label in movable[: abs(missing)]:
+            units[label] += 1 if missing > 0 else -1
+    return {label: count / _UNITS for label, count in units.items()}
 
 
 def _extended(fields: Mapping[str, Any], jevs: tuple[str, ...], strict: bool) -> dict[str, Any]:

@@ -2,46 +2,135 @@
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 from ..errors import InputError
 from ..pipeline.answers import answer_value
+from ..questions import MAX_QUESTIONS
 from ..types import Answer
 
 MAX_LEVELS = 10
+MAX_NESTING = 16
 
 
 class SchemaError(InputError):
     """A schema asks for something that a choice, a score or a noul cannot give."""
 
 
+Answers = Mapping[Any, Answer]
+
+
 @dataclass(frozen=True)
 class Field:
+    """A field that one question answers."""
+
+    key: str  # the question's id: the field's path, joined by dots
     question: dict[str, Any]
     values: dict[str, Any]  # by label; a noul has none
 
-    def value(self, answer: Answer) -> Any:
-        if answer.get("low_confidence"):
+    def leaves(self) -> Iterator["Field"]:
+        yield self
+
+    def value(self, answers: Answers) -> Any:
+        answer = answers[self.key]
+        return None if answer.get("low_confidence") else self._value(answer)
+
+    def _value(self, answer: Answer) -> Any:
+        return self.values[str(answer_value(answer))] if self.values else answer_value(answer)
+
+
+@dataclass(frozen=True)
+class Probability(Field):
+    """A number from 0 to 1: a noul's probability, kept off a bound that the schema excludes."""
+
+    low: float
+    high: float
+
+    def _value(self, answer: Answer) -> float:
+        return min(max(answer["noul"], self.low), self.high)
+
+
+@dataclass(frozen=True)
+class EnumList:
+    """A list of enum values, with a noul for each."""
+
+    items: list[tuple[Field, Any]]
+    fewest: int
+    most: int
+
+    def leaves(self) -> Iterator[Field]:
+        return (field for field, _ in self.items)
+
+    def value(self, answers: Answers) -> list[Any] | None:
+        votes = [field.value(answers) for field in self.leaves()]
+        if None in votes:  # to leave an unsure value out would say that it does not apply
             return None
-        value = answer_value(answer)
-        return self.values[str(value)] if self.values else value
+        likeliest = sorted(self.leaves(), key=lambda field: -answers[field.key]["noul"])
+        kept = {field.key for field in likeliest[: min(max(sum(votes), self.fewest), self.most)]}
+        return [value for field, value in self.items if field.key in kept]
 
 
-def fields_of(schema: Any) -> dict[str, Field]:
+class Object(dict[str, Any]):
+    """The schema itself, or an object nested in it: its fields by name."""
+
+    def leaves(self) -> Iterator[Field]:
+        for field in self.values():
+            yield from field.leaves()
+
+    def value(self, answers: Answers) -> dict[str, Any]:
+        return {name: field.value(answers) for name, field in self.items()}
+
+
+def fields_of(schema: Any) -> Object:
     if hasattr(schema, "model_json_schema"):
         schema = schema.model_json_schema()
-    properties = schema.get("properties") if isinstance(schema, Mapping) else None
-    if not isinstance(properties, Mapping) or not properties:
+    if not _has_properties(schema):
         raise SchemaError("a schema is a pydantic class, or a JSON Schema object with 'properties'")
-    fields = {}
-    for name, spec in properties.items():
-        try:
-            fields[name] = _field(name, _unwrap(spec, schema))
-        except SchemaError as error:
-            raise SchemaError(f"field {name!r}: {error}") from None
+    return _object(schema, schema, (), set())
+
+
+def _has_properties(spec: Any) -> bool:
+    return isinstance(spec, Mapping) and isinstance(found := spec.get("properties"), Mapping) and bool(found)
+
+
+def _object(
+    spec: Mapping[str, Any], root: Mapping[str, Any], path: tuple[str, ...], keys: set[str]
+) -> Object:
+    """`keys` gathers the question ids of the whole schema."""
+    if len(path) > MAX_NESTING:
+        raise SchemaError(f"field {path[0]!r}: it contains itself, or nests over {MAX_NESTING} objects deep")
+    # Two fields of one class, such as a buyer and a seller, would otherwise ask the same questions.
+    about = f"About `{'.'.join(path)}`" + (f" ({spec['description']})" if spec.get("description") else "")
+    fields = Object()
+    for name, given in spec["properties"].items():
+        key = ".".join([*path, str(name)])
+        with _naming(key):
+            own = _unwrap(given, root)
+        if _has_properties(own):
+            fields[name] = _object(own, root, (*path, str(name)), keys)
+            continue
+        with _naming(key):
+            fields[name] = _field(key, name, own, root)
+            for leaf in fields[name].leaves():
+                if leaf.key in keys:
+                    raise SchemaError(f"another field also has the path {leaf.key!r}; rename one")
+                keys.add(leaf.key)
+                if path:
+                    leaf.question["instructions"] = f"{about}: {leaf.question['instructions']}"
+            if len(keys) > MAX_QUESTIONS:
+                raise SchemaError(f"the schema needs over {MAX_QUESTIONS:,} questions")
     return fields
+
+
+@contextmanager
+def _naming(key: str) -> Iterator[None]:
+    try:
+        yield
+    except SchemaError as error:
+        raise SchemaError(f"field {key!r}: {error}") from None
 
 
 def _unwrap(spec: Any, root: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -75,22 +164,63 @@ def _only_branch(branches: Any) -> Any:
     return real[0]
 
 
-def _field(name: str, spec: Mapping[str, Any]) -> Field:
+def _field(key: str, name: str, spec: Mapping[str, Any], root: Mapping[str, Any]) -> Field | EnumList:
     kind, described = spec.get("type"), spec.get("description")
     if isinstance(kind, list) and len(real := [one for one in kind if one != "null"]) == 1:
         kind = real[0]
-    if "enum" in spec or "const" in spec:
-        values = _by_label(spec["enum"] if "enum" in spec else [spec["const"]])
+    if values := _enum(spec):
         wording = described or f"Which {name} fits best?"
-        return Field({"type": "choice", "instructions": wording, "criteria": list(values)}, values)
+        return Field(key, {"type": "choice", "instructions": wording, "criteria": list(values)}, values)
+    noul = {"type": "noul", "instructions": described or f"Does `{name}` apply?"}
     if kind == "boolean":
-        return Field({"type": "noul", "instructions": described or f"Does `{name}` apply?"}, {})
+        return Field(key, noul, {})
+    if kind == "number":
+        return Probability(key, noul, {}, *_unit_range(spec))
     if kind == "integer":
         levels = _levels(spec)
         wording = described or f"Rate {name}, from {levels[0]} to {levels[-1]}."
         question = {"type": "score", "instructions": wording, "criteria": list(map(str, levels))}
-        return Field(question, {str(index): level for index, level in enumerate(levels)})
-    raise SchemaError(f"the model cannot give type {kind!r}; use an enum, a boolean or a bounded integer")
+        return Field(key, question, {str(index): level for index, level in enumerate(levels)})
+    if kind == "array":
+        return _enum_list(key, described or f"Which {name} apply?", spec, root)
+    raise SchemaError(
+        f"the model cannot give type {kind!r}; use an enum, a list of enum values, a boolean, a bounded "
+        "integer, a number from 0 to 1, or an object whose 'properties' are these"
+    )
+
+
+def _enum(spec: Mapping[str, Any]) -> dict[str, Any]:
+    return (
+        _by_label(spec["enum"]) if "enum" in spec else _by_label([spec["const"]]) if "const" in spec else {}
+    )
+
+
+def _enum_list(key: str, wording: str, spec: Mapping[str, Any], root: Mapping[str, Any]) -> EnumList:
+    if not (values := _enum(_unwrap(spec.get("items", {}), root))):
+        raise SchemaError("a list's 'items' must be an enum")
+    fewest, most = spec.get("minItems", 0), spec.get("maxItems", len(values))
+    if type(fewest) is not int or type(most) is not int or not 0 <= fewest <= min(most, len(values)):
+        raise SchemaError(
+            f"'minItems' and 'maxItems' must allow a list of up to {len(values)} distinct values"
+        )
+    items = [
+        (
+            Field(f"{key}.{label}", {"type": "noul", "instructions": f"{wording} Does `{label}` apply?"}, {}),
+            value,
+        )
+        for label, value in values.items()
+    ]
+    return EnumList(items, fewest, most)
+
+
+def _unit_range(spec: Mapping[str, Any]) -> tuple[float, float]:
+    low, high = (
+        spec.get("exclusiveMinimum", spec.get("minimum")),
+        spec.get("exclusiveMaximum", spec.get("maximum")),
+    )
+    if (low, high) != (0, 1) or "multipleOf" in spec:
+        raise SchemaError("a number is a probability: give it 'minimum' 0, 'maximum' 1 and no 'multipleOf'")
+    return 0.0001 if "exclusiveMinimum" in spec else 0.0, 0.9999 if "exclusiveMaximum" in spec else 1.0
 
 
 def _by_label(values: Any) -> dict[str, Any]:

@@ -93,7 +93,8 @@ class Tools:
     ) -> Reply:
         """Fill in a JSON Schema object from a state. A field is null in `values` if the model abstains.
 
-        Each property is an enum, a boolean, or an integer with `minimum` and `maximum` (10 values at most).
+        Each property is an enum, an array of enum values, a boolean, an integer with `minimum` and `maximum`
+        (10 values at most), a number with `minimum` 0 and `maximum` 1 (a probability), or an object of these.
         Put its question in `description`.
         """
         start = time.perf_counter()

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from ..checkpoint.locate import DEFAULT_MODEL, STANDALONE, SUBFOLDERS, canonical_name
-from ..compat import RouterAliases
+from ..compat import RouterAliases, without_ignored
 from ..errors import InputError
 from ..hooks import Callbacks, PredictContext, fire, gather
 from ..options import LangGuess, Options, check_count
@@ -56,7 +56,9 @@ class Router(RouterAliases, Runner):
         hooks: Any = None,
         on_predict_start: Callbacks = None,
         on_predict_end: Callbacks = None,
+        **ignored: Any,
     ) -> None:
+        without_ignored("Router", ignored)
         check_count(max_loaded, "max_loaded")
         if not isinstance(models, Mapping | None):
             raise InputError("models must map names to checkpoints, as in {'english': 'my/folder'}")

@@ -50,14 +50,23 @@ async def system_one_batch(request: Request) -> Response:
     return reply({"results": found, "total_usage": total})
 
 
+@routes.post("/v1/route", **_described(wire.AskRoute, wire.Routed))
+async def route(request: Request) -> Response:
+    """Say which checkpoint would answer, and why, without running it."""
+    return reply(await request.app.state.service.route(request))
+
+
 @routes.get("/v1/models")
 async def list_models(request: Request) -> Response:
-    """The names that a request's `model` can take. A date is that of the weights on this machine."""
-    models = []
-    for name, agent in request.app.state.service.ready().agents.items():
+    """The names that a request's `model` can take, with students' questions and the weights' dates."""
+    service: Service = request.app.state.service
+    models: list[dict[str, Any]] = []
+    for name, agent in service.ready().agents.items():
         date = datetime.fromtimestamp((agent.checkpoint.folder / WEIGHTS).stat().st_mtime, UTC)
         description = f"The Laya checkpoint {agent.name}, on this machine."
         models.append({"name": name, "description": description, "release_date": f"{date:%Y-%m-%d}"})
+        if agent.questions and not service.settings.jev_strict:
+            models[-1]["x_questions"] = agent.questions
     latest = {"name": "jev-latest", "description": "Whichever of this server's checkpoints suits the state."}
     return reply({"models": [latest | {"release_date": max(one["release_date"] for one in models)}, *models]})
 
@@ -114,7 +123,7 @@ def create_app(service: Service) -> FastAPI:
 
 
 def _finish_description(spec: dict[str, Any], keyed: bool) -> None:
-    asks = [(wire.AskOne, "validation"), (wire.AskMany, "validation")]
+    asks = [(ask, "validation") for ask in (wire.AskOne, wire.AskMany, wire.AskRoute)]
     _, found = models_json_schema(asks, ref_template="#/components/schemas/{model}")  # type: ignore[arg-type]
     spec["components"]["schemas"] |= found["$defs"]
     if keyed:

@@ -5,15 +5,23 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..agent import Agent
-from ..checkpoint.locate import canonical_name
+from ..checkpoint.locate import DEFAULT_MODEL, STANDALONE, SUBFOLDERS, canonical_name
 from ..errors import InputError
 from ..hooks import BaseHook, PredictContext
-from ..router import Router
+from ..options import Options
+from ..questions import Questions, State
+from ..router import RouteDecision, Router
 from ..runner import Runner
 from .replies import Refusal
 from .settings import Settings
 
-_ANY_MODEL = re.compile(r"(typesafe/)?jev\b.*|laya|laya-rl-agent|default|auto|")
+# Names that leave the choice to the server: Jev's, with or without a gateway's prefix, and Laya's as a whole.
+_ANY_MODEL = re.compile(
+    rf"(.*\btypesafe(-ai)?/)?jev\b.*|{DEFAULT_MODEL}|laya|laya-rl-agent|default|auto|", re.S
+)
+_BY_HUB_ID = {repo: name for name, repo in STANDALONE.items()} | {
+    f"{DEFAULT_MODEL}/{folder}": name for name, folder in SUBFOLDERS.items() if folder
+}
 _WARM_UP = "Is the server ready to answer?"
 
 
@@ -52,19 +60,33 @@ class Models(BaseHook):
         return router
 
     def pick(self, name: str | None) -> str | None:
-        """The Router's checkpoint that a request names. Jev's own model names leave the choice open."""
+        """The Router's checkpoint that a request names, or None where the choice is the server's."""
         if name is None:
             return None
-        wanted = canonical_name(name)
-        for key, agent in self.agents.items():
-            if wanted in (canonical_name(key), canonical_name(agent.name)):
-                return key if self.routed else None
-        if _ANY_MODEL.fullmatch(name.strip().lower()):
+        name = name.strip().lower().removeprefix("~")
+        if name not in self.agents and _ANY_MODEL.fullmatch(name):
             return None
+        # A name in --models outranks the source of another checkpoint.
+        known = [(key, key) for key in self.agents] + [
+            (agent.name, key) for key, agent in self.agents.items()
+        ]
+        for alias, key in known:
+            if _short_name(alias) == _short_name(name):
+                return key if self.routed else None
         held = ", ".join(self.agents)
         raise Refusal(
             400, "api_usage_error", f"this server does not hold that model; use jev-latest or {held}"
         )
+
+    def route(self, state: State, questions: Questions, options: Options) -> RouteDecision:
+        """Which checkpoint would answer, and why."""
+        if isinstance(self.runner, Router):
+            return self.runner.route(
+                state, questions, options.model, lang=options.lang, lang_guess=options.lang_guess
+            )
+        (name,) = self.agents
+        reason = "the server holds only this checkpoint"
+        return RouteDecision(model=name, repo=name, reason=reason, workflow=None, detection=None)
 
     def on_route(self, ctx: PredictContext) -> None:
         """The multilingual checkpoint can stand in for another; the English one cannot."""
@@ -75,6 +97,10 @@ class Models(BaseHook):
                     f"add it to --models, or set 'model' to one of {', '.join(self.agents)}"
                 )
             ctx.decision = {"model": "multilingual", "reason": f"the server does not hold {ctx.model}"}
+
+
+def _short_name(name: str) -> str:
+    return _BY_HUB_ID.get(key := canonical_name(name), key)
 
 
 def _call(function: str, *given: Any, **keywords: Any) -> str:

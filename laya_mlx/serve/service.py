@@ -13,13 +13,14 @@ from ..errors import BusyError, TooLongError
 from ..hooks import PredictContext
 from ..log import DecisionLog
 from ..options import Options
+from ..router import RouteDecision
 from ..text import state_text
 from ..types import Result
 from . import body
 from .metrics import Metrics
 from .models import Models
 from .settings import Settings
-from .wire import Ask
+from .wire import Ask, AskRoute
 
 _QUEUED_WORK = 4  # the queue holds this many requests of the largest size
 _SMALL_WORK = 4096  # characters that take less time to tokenise than to hand to a thread
@@ -48,7 +49,7 @@ class Service:
             raise BusyError("the models are still warming")
         return self.models
 
-    async def answer(self, request: Request, shape: type[Ask], limit: int) -> list[Result]:
+    async def _receive(self, request: Request, shape: type[Ask], limit: int) -> tuple[Call, Options]:
         """A place is taken only once the body is here, so a stalled upload holds none."""
         models = self.ready()
         self._check_room(0)
@@ -60,12 +61,22 @@ class Service:
 
         small = len(data) < _SMALL_BODY and encoding == "identity"
         call = prepare() if small else await asyncio.to_thread(prepare)
-        options = Options(
+        return call, Options(
             **call.ask.keywords(),
             model=models.pick(call.ask.model) or models.pick(call.ask.task),
             hooks=self.log,
             on_predict_start=_identify(request.state.id),
         )
+
+    async def route(self, request: Request) -> RouteDecision:
+        call, options = await self._receive(request, AskRoute, self.settings.max_body)
+        (state,) = call.ask.all_states()
+        with self._admitted(call.work):
+            return await asyncio.to_thread(self.ready().route, state, call.questions, options)
+
+    async def answer(self, request: Request, shape: type[Ask], limit: int) -> list[Result]:
+        models = self.ready()
+        call, options = await self._receive(request, shape, limit)
         with self._admitted(call.work):
             on_loop = call.work < _SMALL_WORK and not self.log  # the log waits for the disk
             running = models.runner.arun(call.ask.all_states(), call.questions, options, on_loop)
@@ -82,7 +93,7 @@ class Service:
         # Jev allows an id of spaces alone, and the library does not: its place stands in for it.
         questions = {
             key if key.strip() or not key else place: jev.complete(question)
-            for place, (key, question) in enumerate(value["questions"].items())
+            for place, (key, question) in enumerate(value.get("questions", {}).items())
         }
         wording = len(json.dumps(questions, ensure_ascii=False))
         work = sum(len(state_text(state)) * len(questions) + wording for state in ask.all_states())

@@ -51,13 +51,14 @@ class Noul(_Question):
     criteria: dict[Literal["true", "false"], Text | None] | None = None
 
 
+Questions = dict[str, Annotated[Choice | Score | Noul, Field(discriminator="type")]]
+
+
 class Ask(BaseModel):
-    """What the three routes share. Other fields are ignored, `batch_size` too: requests share batches."""
+    """What the POST routes share. Other fields are ignored, `batch_size` too: requests share batches."""
 
     model_config = ConfigDict(strict=True)
-    questions: dict[str, Annotated[Choice | Score | Noul, Field(discriminator="type")]] = Field(
-        min_length=1, max_length=MAX_QUESTIONS
-    )
+    questions: Questions = Field(min_length=1, max_length=MAX_QUESTIONS)
     model: str | None = None
     task: str | None = None
     lang: str | None = None
@@ -98,6 +99,10 @@ class AskOne(Ask):
         return [self.state]
 
 
+class AskRoute(AskOne):
+    questions: Questions = Field({}, max_length=MAX_QUESTIONS)
+
+
 class AskMany(Ask):
     states: list[Text] = Field(min_length=1, max_length=MAX_STATES)
 
@@ -129,6 +134,14 @@ class Answered(BaseModel):
 class AnsweredMany(BaseModel):
     results: list[Answered]
     total_usage: Tokens
+
+
+class Routed(BaseModel):
+    model: str
+    repo: str
+    reason: str
+    workflow: str | None
+    detection: dict[str, Any] | None
 
 
 class Problem(BaseModel):
