@@ -4,19 +4,21 @@ import hashlib
 import itertools
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
 import tracemalloc
-import zlib
+from pathlib import Path
 
 import pytest
 
 import laya_mlx
 from laya_mlx import InputError
-from laya_mlx.data.job import Piece
+from laya_mlx.data import fingerprint
 from laya_mlx.data.label import label_file, take
 from laya_mlx.data.labelled import read_examples
+from laya_mlx.data.writer import Piece
 from laya_mlx.questions import parse_questions
 from tests import tiny
 
@@ -115,7 +117,9 @@ def test_json_values_and_late_keys_are_kept(agent, tmp_path, output):
 
 def test_bad_rows_are_reported_in_place(agent, source, output, monkeypatch):
     monkeypatch.setattr("laya_mlx.pipeline.request.MAX_TOKENS", 1000)
-    source.write_bytes(b'id,text\n1,fine\n2,\n3,"open\n4,a,b\n5,caf\xe9\n6,' + b"x " * 1000 + b"\n7,fine\n")
+    source.write_bytes(
+        b'id,text\n1,fin\xc3\xa9\n2,\n3,"open\n4,a,b\n5,caf\xe9\n6,' + b"x " * 1000 + b"\n7,fine\n"
+    )
     assert label_file(agent, source, output, REFUND)[:2] == (7, 5)
     rows = read(output)
     assert [bool(row["refund"]) for row in rows] == [True] + [False] * 5 + [True]
@@ -233,31 +237,93 @@ def test_a_second_writer_and_a_changing_input_are_refused(agent, source, output)
         label_file(agent, source, output, REFUND, workers=meddle)
 
 
-def test_a_version_1_job_resumes(agent, checkpoint, source, output):
-    """The format is spelt out here, so that a change to it fails."""
+def test_an_output_that_appears_during_the_run_is_kept(agent, source, tmp_path):
+    for name, overwrite in itertools.product(["out.csv", "out.xlsx"], [False, True]):
+        output = tmp_path / f"{overwrite}-{name}"
 
-    def mark(value):
-        return hashlib.sha256(value if isinstance(value, bytes) else json.dumps(value).encode()).hexdigest()
+        def meddle(agent, task, records, output=output):
+            yield from in_fours(agent, task, records)
+            output.write_text("mine")
 
+        with pytest.raises(InputError, match="something else wrote"):
+            label_file(agent, source, output, REFUND, overwrite=overwrite, workers=meddle)
+        assert output.read_text() == "mine"
+        output.unlink()
+        assert label_file(agent, source, output, REFUND).resumed == 10
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.xlsx", "out.parquet"])
+@pytest.mark.parametrize("mode", [0o600, 0o640, 0o400])
+def test_no_file_is_more_readable_than_the_input(agent, source, tmp_path, name, mode):
+    def too_open():
+        return [path for path in (tmp_path / "to").iterdir() if path.stat().st_mode & 0o077 & ~mode]
+
+    source.chmod(mode)
+    with pytest.raises(KeyboardInterrupt):
+        label_file(agent, source, tmp_path / "to" / name, REFUND, workers=stop_after_four)
+    assert not too_open()
+    (tmp_path / "to" / f"{name}.partial").chmod(0o644)
+    assert label_file(agent, source, tmp_path / "to" / name, REFUND).resumed == 4
+    assert not too_open() and len(list((tmp_path / "to").iterdir())) == 2
+
+
+def test_weights_are_hashed_only_after_the_first_rows(agent, checkpoint, source, output, monkeypatch):
+    hashed = []
+    monkeypatch.setattr(fingerprint.fingerprint, "__defaults__", (lambda path: hashed.append(path) or "",))
+
+    def checked(agent, task, records):
+        assert not hashed
+        yield from stop_after_four(agent, task, records)
+
+    for _ in range(2):  # nor on resuming with the same files
+        hashed.clear()
+        with pytest.raises(KeyboardInterrupt):
+            label_file(agent, source, output, REFUND, workers=checked)
+    assert not hashed and label_file(agent, source, output, REFUND).resumed == 8
+
+
+def test_a_copy_of_the_model_resumes_and_one_changed_bit_does_not(checkpoint, source, output, tmp_path):
+    weights = shutil.copytree(checkpoint, tmp_path / "copy") / "model.safetensors"
+    with pytest.raises(KeyboardInterrupt):
+        label_file(weights.parent, source, output, REFUND, workers=stop_after_four)
+    before, data = weights.stat(), bytearray(weights.read_bytes())
+    data[len(data) // 8 * 4] ^= 1
+    weights.write_bytes(data)
+    os.utime(weights, ns=(before.st_atime_ns, before.st_mtime_ns))
+    with pytest.raises(InputError, match="different model"):
+        label_file(weights.parent, source, output, REFUND)
+    assert label_file(checkpoint, source, output, REFUND).resumed == 4
+
+
+def test_paths_serve_for_the_model_and_the_questions(checkpoint, questions_file, source, output):
+    assert laya_mlx.label_file(str(checkpoint), str(source), str(output), str(questions_file)).rows == 10
+    assert "urgency_score" in read(output)[0]
+
+
+# Half-finished by release 1.0.0, on the tiny checkpoint: the input, and both files as that release left them.
+OLD_JOBS = json.loads((Path(__file__).parent / "label_jobs_v1.json").read_text())
+
+
+@pytest.mark.parametrize("job", OLD_JOBS, ids=lambda job: job["case"])
+def test_a_version_1_job_resumes_from_its_last_right_row(agent, checkpoint, tmp_path, job):
     files = ["encoder/config.json", "model.safetensors", "rl_agent_config.json"]
     files += ["tokenizer/tokenizer.json", "tokenizer/tokenizer_config.json"]
-    columns = ["id", "text", "refund", "refund_confidence", "refund_probability", "laya_error"]
-    done = ",".join(columns).encode() + b"\r\n0,order 0,true,0.75,0.75,\r\n"
-    identity = {
-        "input": mark(source.read_bytes()),
-        "questions": mark(REFUND),
-        "model": mark([*(mark((checkpoint / name).read_bytes()) for name in files), [1.0] * 3, []]),
-        "columns": mark(["text", columns]),
-    }
-    progress = {"rows": 1, "failed": 0, "size": len(done), "crc32": zlib.crc32(done)}
-    output.with_name("out.csv.partial").write_bytes(done + b"1,ord")
-    journal = output.with_name(".out.csv.job.json")
-    journal.write_text(json.dumps({"version": 2}))
-    with pytest.raises(InputError, match="newer release"):
-        label_file(agent, source, output, REFUND)
-    journal.write_text(json.dumps({"version": 1, "identity": identity, "progress": progress}))
-    assert label_file(agent, source, output, REFUND).resumed == 1
-    assert output.read_bytes().startswith(done + b"1,order 1,") and len(read(output)) == 10
+    hashes = [hashlib.sha256((checkpoint / name).read_bytes()).hexdigest() for name in files]
+    model = hashlib.sha256(json.dumps([*hashes, [1.0] * 3, []]).encode()).hexdigest()
+    source, output = tmp_path / job["input"], tmp_path / job["output"]
+    source.write_bytes(job["input_bytes"].encode("latin-1"))
+    output.with_name(f"{output.name}.partial").write_bytes(job["partial_bytes"].encode("latin-1") + b"9,to")
+    journal, saved = output.with_name(f".{output.name}.job.json"), job["journal"]
+    for change, message in [({"version": 3}, "newer release"), ({}, "different model")]:
+        journal.write_text(json.dumps(saved | {"identity": saved["identity"] | {"model": "0"}} | change))
+        with pytest.raises(InputError, match=message):
+            label_file(agent, source, output, REFUND)
+    journal.write_text(json.dumps(saved | {"identity": saved["identity"] | {"model": model}}))
+    resumed = label_file(agent, source, output, REFUND)
+    fresh = label_file(agent, source, whole := tmp_path / f"whole{output.suffix}", REFUND)
+    assert resumed == fresh._replace(resumed=job["right_rows"])
+    kept = [{key: row.get(key) for key in ("id", "text", "refund", "laya_error")} for row in read(whole)]
+    assert [{key: row.get(key) for key in kept[0]} for row in read(output)] == kept
 
 
 def test_the_file_is_never_held_whole(agent, source, output):

@@ -79,3 +79,26 @@ def test_two_workers_resume_a_local_job_in_order(agent, checkpoint, questions, t
     assert "400 rows to ray.jsonl (5 in an earlier run)" in done.stderr and "1 of them" in done.stderr
     local, remote = ((tmp_path / name).read_text().splitlines() for name in ("local.jsonl", "ray.jsonl"))
     assert list(map(json.loads, remote)) == [pytest.approx(json.loads(row), abs=1.5e-4) for row in local]
+
+
+@pytest.mark.parametrize("address", ["127.0.0.1:1", "local"])
+def test_ray_starts_with_no_reports_and_no_cloud_look_up(monkeypatch, tmp_path, address):
+    """No cluster starts: the stand-in runs the checks that a new cluster's head does, with no network."""
+    from ray._common.usage import usage_lib
+
+    from laya_mlx.data import cluster
+
+    seen = []
+
+    def init(address, runtime_env=None, **_):
+        if address == "local":
+            usage_lib.get_cluster_config_to_report(Path("~/ray_bootstrap_config.yaml").expanduser())
+            assert runtime_env == {"env_vars": {"HOME": str(tmp_path)}}
+        seen.append(usage_lib.usage_stats_enabled())
+
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "1")
+    monkeypatch.setattr(usage_lib, "get_cloud_from_metadata_requests", lambda: seen.append("look-up"))
+    monkeypatch.setattr(cluster.ray, "init", init)
+    cluster.connect(address)
+    assert seen == [False] and Path.home() == tmp_path and not list(tmp_path.iterdir())

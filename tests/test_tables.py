@@ -1,14 +1,15 @@
 import csv
+import gzip
 import io
 import json
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from laya_mlx import InputError, TooLongError
-from laya_mlx.data import table as tables
+from laya_mlx.data import text_file
 from laya_mlx.data.labelled import read_examples
 from laya_mlx.data.table import Table
 from laya_mlx.questions import parse_questions
@@ -46,6 +47,17 @@ FORMS = {
     "unicode.txt": CLEAN.replace(",", "\t").replace("\t now", ", now").encode("utf-16"),
     "indexed.csv": ',state,team,urgency,refund\n0,"café, now",billing,2.0,1.0\n'
     "1,an error,technical,0.0,0.0\n",
+    "excel-plain.csv": CLEAN.replace("an error", "an\xa0error").encode("cp1252"),
+    "packed.csv.gz": gzip.compress(CLEAN.encode()),
+    "packed.jsonl.gz": gzip.compress(LINES.encode()),
+    "total.csv": CLEAN + "Total,,2,\n",
+    "described.csv": "By,Ann,on,Monday\n\n" + CLEAN,
+    "repeated.csv": CLEAN.replace("\n", ",note,note\n"),
+    "commas.txt": CLEAN,
+    "array.json": json.dumps(list(map(json.loads, LINES.splitlines())), indent=1),
+    "array.jsonl": json.dumps(list(map(json.loads, LINES.splitlines()))),
+    "wrapped.json": json.dumps({"count": 2, "rows": list(map(json.loads, LINES.splitlines()))}),
+    "lines.json": LINES,
     "clean.jsonl": LINES,
     "windows.jsonl": "\ufeff" + LINES.replace("\n", "\r\n  \r\n"),
 }
@@ -60,6 +72,10 @@ def test_every_way_of_saving_gives_the_same_examples(tmp_path, name):
 
 @given(st.lists(st.lists(st.text("a ,;\t\"'\r\n|é"), min_size=2, max_size=2)), st.sampled_from(",;\t|"))
 def test_cells_survive_any_separator(tmp_path_factory, rows, separator):
+    # In TSV, a quoted cell with a tab and a line end can be just what two unquoted rows look like.
+    assume(
+        separator != "\t" or not any("\t" in "".join(row) and set("\r\n") & set("".join(row)) for row in rows)
+    )
     rows = [[str(number), *row] for number, row in enumerate(rows)]
     csv.writer(text := io.StringIO(), delimiter=separator).writerows([["id", "text", "note"], *rows])
     table = Table(save(tmp_path_factory.mktemp("table"), text.getvalue()))
@@ -80,10 +96,19 @@ def test_cells_survive_any_separator(tmp_path_factory, rows, separator):
         ("a.csv", CLEAN.replace('"', ""), "row 2: it has 5 cells under 4 column names"),
         ("a.csv", CLEAN.replace("an error", '"an error'), "row 3: a quote is out of place"),
         ("a.csv", CLEAN.replace("an error", " "), "row 3: the column 'text' is empty"),
-        ("a.csv", CLEAN.encode("cp1252"), "row 2: it is not UTF-8"),
-        ("a.csv", CLEAN.encode("utf-16")[:-1], "not UTF-8"),
-        ("a.csv", CLEAN.replace("refund", "team"), "2 columns are named 'team'"),
-        ("a.csv", CLEAN.replace("refund", "Team"), "'team', 'Team', which differ too little"),
+        ("a.csv", CLEAN.encode().replace(b"an", b"\xe9"), "row 3: it is not UTF-8; .* --encoding"),
+        ("a.csv", "text\nМоя карта украдена\n".encode("cp1251"), "--encoding Windows-1251"),
+        ("a.csv", "text\n我的卡被偷了\n".encode("gbk"), "--encoding GB"),
+        ("a.csv.gz", gzip.compress(CLEAN.encode())[:-9], "is damaged"),
+        ("a.parquet", CLEAN, "cannot read .*a.parquet"),
+        ("a.zip", CLEAN, "unpack it"),
+        ("a.csv", "id,message,city,state\n1,Hi,Austin,TX\n", "'state' holds 'TX'.*--column"),
+        ("a.csv", "note,state\nMy card was stolen,closed\n", "'state' holds 'closed'.*--column"),
+        ("a.txt", "ham\tHello\nspam\tWin\n", "no column 'text'.*--column"),
+        ("a.json", '[{"text": "hello"},\n{"text": }]', "not valid JSON.*line 2"),
+        ("a.csv", CLEAN.encode("utf-16")[:-1], "not UTF-16"),
+        ("a.csv", CLEAN.replace("refund", "team"), "columns 2 and 4 are named 'team'.*--labels"),
+        ("a.csv", CLEAN.replace("refund", "Team"), "are named 'team', 'Team'"),
         ("a.csv", CLEAN.replace("refund", "other"), "no column 'refund' with the labels"),
         (
             "a.csv",
@@ -94,9 +119,8 @@ def test_cells_survive_any_separator(tmp_path_factory, rows, separator):
         ("a.csv", "text,team,urgency,refund\n", "has no rows"),
         ("a.csv", ",message,channel\n0,hello,text\n", "no column 'text' or 'state'"),
         ("a.csv", "", "has no rows"),
-        ("a.xlsx", b"PK\3\4", "save .* as CSV"),
+        ("a.xlsx", b"PK\3\4", "cannot read .*a.xlsx"),
         ("a.jsonl", LINES + "{broken\n", "row 3: it is not valid JSON"),
-        ("a.json", '[{"text": "hello"}]', "row 1: .*one whole object on each line"),
     ],
 )
 def test_a_bad_file_is_refused_with_the_place_and_the_cause(tmp_path, name, content, message):
@@ -128,6 +152,8 @@ def test_named_columns_structured_states_and_blank_labels(tmp_path):
 
 
 NOUL = {"type": "noul"}
+WORDS = {"type": "noul", "labels": {"true": "spam", "false": "ham"}}
+RATING = {"type": "score", "criteria": ["1 star", "2 stars", "3 stars", "4 stars", "5 stars"]}
 STARS = {"type": "score", "criteria": [1, 2, 3]}
 
 
@@ -143,6 +169,16 @@ STARS = {"type": "score", "criteria": [1, 2, 3]}
         ({"type": "choice", "criteria": ["us", "US"]}, "US", [0, 1]),
         ({"type": "choice", "criteria": ["007", "008"]}, 8, [0, 1]),
         (STARS, 1, [1, 0, 0]),
+        (RATING, "2 Stars", [0, 1, 0, 0, 0]),
+        (WORDS, "Spam", [0, 1]),
+        (WORDS, "no", [1, 0]),
+        (WORDS, ["ham"], [1, 0]),
+        ({"type": "noul", "labels": {"true": "1", "false": "2"}}, 2, [1, 0]),
+        (QUESTIONS["team"], '["other"]', [0, 0, 1]),
+        (QUESTIONS["team"], "['billing', 'other']", [0.5, 0, 0.5]),
+        (QUESTIONS["team"], "['billing' 'other']", [0.5, 0, 0.5]),
+        (QUESTIONS["team"], '{"choices": ["technical"]}', [0, 1, 0]),
+        ({"type": "choice", "criteria": ["[a]", "[b]"]}, "[B]", [0, 1]),
         (STARS, {"0": 0.5, "1": 0.5, "2": 0}, [0.5, 0.5, 0]),
     ],
 )
@@ -155,7 +191,11 @@ def test_labels(tmp_path, question, cell, expected):
     [
         (NOUL, {"yes": 0.2}, "add up to 0.2"),
         (NOUL, {"yes": 2, "no": -1}, "not a probability"),
-        (NOUL, float("nan"), "unknown label"),
+        (NOUL, float("nan"), "has no labels"),
+        (RATING, 1, "'1' could be the level '1 star'.*--first-level 1"),
+        (RATING, "5", "--first-level 1"),
+        (QUESTIONS["urgency"], 3, "unknown label '3'.*--first-level 1"),
+        (QUESTIONS["team"], ["billing", "tecnical"], "did you mean 'technical'"),
         (STARS, 0, "unknown label '0'"),
         ({"type": "choice", "criteria": ["us", "US"]}, "Us", "could be any of 'us', 'US'"),
     ],
@@ -168,7 +208,7 @@ def test_doubtful_labels_are_refused(tmp_path, question, cell, message):
 def test_long_cells_are_read_and_endless_lines_refused(tmp_path, monkeypatch):
     path = save(tmp_path, "id,text\n1," + "a" * 200_000)
     assert len(next(iter(Table(path))).cells["text"]) == 200_000
-    monkeypatch.setattr(tables, "MAX_LINE", 1000)
+    monkeypatch.setattr(text_file, "MAX_LINE", 1000)
     with pytest.raises(TooLongError, match="over 1,000 characters"):
         list(Table(path))
 

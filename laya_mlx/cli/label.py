@@ -1,3 +1,4 @@
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -5,32 +6,32 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ..questions import read_questions
-from .labelled import column_flag, file_argument
-from .shared import ModelFlags, model_flags, own_questions, questions_flag
+from .labelled import table_flags
+from .shared import ModelFlags, model_flags, questions_flag
 
 if TYPE_CHECKING:
     from ..data.label import Workers
+    from ..data.table import Table
 
 
 @click.command("label")
-@file_argument
+@table_flags
 @questions_flag
-@column_flag
 @click.option(
     "--output",
     "-o",
     required=True,
     type=click.Path(dir_okay=False, path_type=Path),
-    help=".csv, .tsv or .jsonl",
+    help=".csv, .tsv, .jsonl, .xlsx or .parquet",
 )
 @click.option("--probabilities", is_flag=True, help="Add every label's probability.")
 @click.option("--overwrite", is_flag=True, help="Replace the output, or a different unfinished job.")
-@click.option("--ray", metavar="ADDRESS", help="Run on the Ray cluster at this address, or `auto`.")
+@click.option("--ray", metavar="ADDRESS", help="Run on the Ray cluster at this address, `auto` or `local`.")
 @click.option("--workers", type=click.IntRange(1), help="Models to run on Ray.  [default: one a machine]")
 @model_flags
 def command(
     model: ModelFlags,
-    file: Path,
+    open_table: Callable[[], "Table"],
     questions: str | None,
     output: Path,
     ray: str | None,
@@ -39,28 +40,29 @@ def command(
 ) -> None:
     """Answer questions for every row of a table. If it stops, the same command resumes.
 
-    FILE is CSV, TSV, JSON Lines, or .txt with one text a line. A student's own questions are the default.
+    FILE is CSV, TSV, JSON, a spreadsheet, Parquet, or .txt with one text a line. A student's own questions
+    are the default.
 
     \b
     Example:
       laya-mlx label tickets.csv --model starter --column message --output labelled.csv
     """
     from ..data.label import label_file
-    from ..data.table import Table
     from ..data.writer import output_format
+    from ..frames import some
 
     output_format(output)  # mistakes that need no model show before it loads
-    table = Table(file, settings["column"])
+    table = open_table()
     asked = read_questions(questions) if questions else None
     where = _workers(model, ray, workers)
+    click.echo(f"{table.describe()}.", err=True)
     agent = model.load()
-    asked = own_questions(agent) if asked is None else asked
     try:
-        done = label_file(agent, file, output, asked, progress=True, workers=where, **settings)
+        done = label_file(agent, table, output, asked, progress=True, workers=where, **settings)
     except OSError as error:
         raise click.ClickException(f"{error}; once that is fixed, the same command resumes") from error
     earlier = f" ({done.resumed:,} in an earlier run)" if done.resumed else ""
-    click.echo(f"Wrote {done.rows:,} rows to {output}{earlier}, from the column {table.column!r}.", err=True)
+    click.echo(f"Wrote {done.rows:,} rows to {output}{earlier}, from {some(table.state_columns)}.", err=True)
     unanswered = f"{done.failed:,} of them went unanswered; the column {done.error_column!r} says why."
     if done.failed == done.rows:
         raise click.ClickException(unanswered)

@@ -1,63 +1,113 @@
-"""What the commands that read labels share: a labelled file, its questions, and the model."""
+"""What the commands that read tables share: the file, its labels, its questions, and the model."""
 
+import functools
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from ..questions import read_questions
+from ..frames import some
+from ..questions import parse_questions, read_questions
 from .shared import ModelFlags, own_questions, questions_flag
 
 if TYPE_CHECKING:
     from ..agent import Agent
     from ..data.labelled import Example
+    from ..data.table import Table
 
-file_argument = click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
-column_flag = click.option("--column", metavar="NAME", help="The column to read.  [default: text, or state]")
+_TABLE_FLAGS = [
+    click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path)),
+    click.option(
+        "--column",
+        metavar="NAME",
+        multiple=True,
+        help="The text's column, by name or number. Repeat for more.  [default: text, or state]",
+    ),
+    click.option("--sheet", metavar="NAME", help="The sheet of a spreadsheet, by name or number."),
+    click.option("--encoding", metavar="NAME", help="Such as cp1250.  [default: Unicode or Windows-1252]"),
+    click.option("--header/--no-header", default=None, help="Whether the first row names the columns."),
+]
 _labels_flag = click.option(
     "--labels",
     metavar="QUESTION=COLUMN",
     multiple=True,
-    help="Where a question's labels are, if not in a column of its id. Repeat for more.",
+    help="Where a question's labels are, if not in a column of its id. Repeat for more; * is every noul.",
+)
+_first_level_flag = click.option(
+    "--first-level", type=click.IntRange(0, 1), help="The number that stands for a score's lowest level."
 )
 
 
+def table_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Add FILE and how to read it. A command receives them as `open_table`, which returns the `Table`."""
+
+    @functools.wraps(command)
+    def gathered(file: Path, column: tuple[str, ...], **given: Any) -> None:
+        from ..data.table import Table
+
+        keywords = {name: given.pop(name) for name in ("sheet", "encoding", "header")}
+        command(open_table=functools.partial(Table, file, column, **keywords), **given)
+
+    for flag in reversed(_TABLE_FLAGS):
+        gathered = flag(gathered)
+    return gathered
+
+
 def labelled_flags(command: Callable[..., None]) -> Callable[..., None]:
-    return file_argument(questions_flag(column_flag(_labels_flag(command))))
+    return table_flags(questions_flag(_labels_flag(_first_level_flag(command))))
 
 
 def label_columns(labels: tuple[str, ...], asked: dict[str, Any]) -> dict[str, str]:
-    from ..data.table import some
-
-    columns = {}
+    columns: dict[str, str] = {}
     for given in labels:
         key, _, name = given.partition("=")
-        if key not in asked or not name:
+        if key == "*" and name:
+            columns = {key: name for key, spec in asked.items() if spec["type"] == "noul"} | columns
+        elif key in asked and name:
+            columns[key] = name
+        else:
             raise click.UsageError(f"--labels takes QUESTION=COLUMN, and the questions are {some(asked)}")
-        columns[key] = name
     return columns
 
 
-def load_labelled(
-    model: ModelFlags, file: Path, questions: str | None, column: str | None, labels: tuple[str, ...]
-) -> tuple["Agent", list["Example"], dict[str, Any]]:
-    """With a questions file, a mistake in the table shows before the model loads."""
-    from ..data.labelled import read_examples
-    from ..data.table import Table, some
-    from ..questions import parse_questions
+def read_labelled(
+    table: "Table", asked: dict[str, Any], labels: tuple[str, ...], first_level: int | None, required: bool
+) -> list["Example"]:
+    """Say which columns are read, and read them."""
+    from ..data.labelled import find_labels, read_examples
 
-    table = Table(file, column)
-    agent = None if questions else model.load()
-    asked = own_questions(agent) if agent else read_questions(str(questions))
-    columns = label_columns(labels, asked)
-    if agent:
-        present = {key: spec for key, spec in asked.items() if key in columns or table.find(key)}
+    questions = parse_questions(asked)
+    columns = find_labels(table, questions, label_columns(labels, asked), required)
+    found = f"labels from {some(dict.fromkeys(columns.values()))}" if columns else "no labels"
+    missing = [key for key in asked if key not in columns] if columns else []
+    click.echo(f"{table.describe()}, and {found}{f' (none for {some(missing)})' * bool(missing)}.", err=True)
+    return read_examples(
+        table, questions, None, required, label_columns(labels, asked), first_level=first_level
+    )
+
+
+def load_labelled(
+    model: ModelFlags,
+    open_table: Callable[[], "Table"],
+    questions: str | None,
+    labels: tuple[str, ...],
+    first_level: int | None,
+) -> tuple["Agent", list["Example"], dict[str, Any]]:
+    """Unless the questions are the model's own, a mistake in the table shows before the model loads."""
+    from ..data.labelled import find_labels
+
+    table = open_table()
+    given = read_questions(questions) if questions else table.questions
+    agent = None if given or questions else model.load()
+    asked = own_questions(agent) if agent else given
+    if not questions:
+        present = find_labels(table, parse_questions(asked), label_columns(labels, asked))
         if not present:
             raise click.UsageError(
-                f"{file} has no column for any question of {agent.name} ({some(asked)}); "
-                f"name one of {some(table.columns)} with --labels QUESTION=COLUMN"
+                f"{table} has no column for any question of {agent.name if agent else 'its rows'} "
+                f"({some(asked)}); name one of {some(table.columns)} with --labels QUESTION=COLUMN"
             )
-        asked = present
-    examples = read_examples(file, parse_questions(asked), column, label_columns=columns)
+        asked = {key: asked[key] for key in present}
+    examples = read_labelled(table, asked, labels, first_level, required=True)
     return agent or model.load(), examples, asked

@@ -10,7 +10,7 @@ import click
 
 from ..questions import read_questions
 from ..training.config import TrainConfig
-from .labelled import label_columns, labelled_flags
+from .labelled import labelled_flags, read_labelled
 
 _FLAGS = {
     "epochs": (float, "Passes over the rows."),
@@ -32,19 +32,14 @@ def train_flags(defaults: TrainConfig, labels_required: bool) -> Callable[[Comma
     def decorate(command: Command) -> Command:
         @functools.wraps(command)
         def gathered(
-            file: Path, questions: str | None, column: str | None, labels: Any, **given: Any
+            open_table: Any, questions: str | None, labels: Any, first_level: int | None, **given: Any
         ) -> None:
-            from ..data.labelled import read_examples
-            from ..questions import parse_questions
-
-            if not questions:
+            table = open_table()
+            asked = read_questions(questions) if questions else table.questions
+            if not asked:
                 raise click.UsageError("give the questions to learn with --questions FILE")
             recipe = replace(defaults, **{name: given.pop(name) for name in _FLAGS})
-            asked = read_questions(questions)
-            columns = label_columns(labels, asked)
-            examples = read_examples(
-                file, parse_questions(asked), column, labels_required, label_columns=columns
-            )
+            examples = read_labelled(table, asked, labels, first_level, labels_required)
             command(examples=examples, questions=asked, recipe=recipe, **given)
 
         for name, (kind, text) in reversed(_FLAGS.items()):

@@ -2,16 +2,21 @@
 
 import logging
 import math
+import os
 import pickle
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cache
 from itertools import islice
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 from ..errors import InputError, needs_extra
-from .job import Piece
-from .label import Task, fingerprint, take
-from .table import Record
+from .fingerprint import fingerprint
+from .label import Task, take
+from .records import Record
+from .writer import Piece
 
 with needs_extra("ray"):
     import ray
@@ -24,6 +29,30 @@ _ROWS = 128  # in one piece
 _PIECES = 1024  # in one dataset, which bounds the driver's memory; workers reload the model for each
 
 
+def connect(address: str) -> None:
+    """Join a cluster, or start one for "local", with Ray's usage reports and cloud look-ups off."""
+    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    if (os.environ.get("RAY_ADDRESS", address) if address == "auto" else address) != "local":
+        ray.init(address=address, logging_level="warning")
+        return
+    # Even with reports off, a new cluster asks the clouds' metadata addresses where it is, unless it finds
+    # this file in its home. So it gets a home of its own, and the workers get the user's back.
+    home = str(Path.home())
+    Path(_private_home().name, "ray_bootstrap_config.yaml").write_text("{}")
+    os.environ["HOME"] = _private_home().name
+    try:
+        workers = {"env_vars": {"HOME": home}}
+        ray.init(address="local", include_dashboard=False, runtime_env=workers, logging_level="warning")
+    finally:
+        os.environ["HOME"] = home
+
+
+@cache
+def _private_home() -> TemporaryDirectory[str]:
+    """Kept until the program ends, as the cluster is."""
+    return TemporaryDirectory(prefix="laya-ray-", ignore_cleanup_errors=True)
+
+
 @dataclass(frozen=True)
 class OnRay:
     """`workers=` for `label_file`. Each worker calls `load` for its own copy of the model."""
@@ -34,7 +63,7 @@ class OnRay:
 
     def __call__(self, agent: "Agent", task: Task, records: Iterator[Record]) -> Iterator[Piece]:
         if not ray.is_initialized():
-            ray.init(address=self.address, logging_level="warning")
+            connect(self.address)
             logging.getLogger("ray.data").setLevel(logging.ERROR)
         count, cpus = self._share()
         expected = fingerprint(agent)

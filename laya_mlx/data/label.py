@@ -1,23 +1,25 @@
 """Answer questions for every row of a table, in constant memory."""
 
 import hashlib
-import json
 import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tqdm import tqdm
 
 from ..errors import InputError
 from ..files import hash_file
-from ..questions import Questions, State, parse_questions
+from ..questions import Questions, State, parse_questions, read_questions
 from ..types import Result
-from .job import Job, Piece
-from .table import Record, Table
-from .writer import Writer
+from .export import check_export, to_frame
+from .fingerprint import ModelIdentity, hash_json
+from .job import Job
+from .records import Record
+from .table import Columns, Table
+from .writer import Piece, Writer, output_format
 
 if TYPE_CHECKING:
     from ..agent import Agent
@@ -37,30 +39,40 @@ class Summary(NamedTuple):
 class Task:
     """All that a worker needs besides the model."""
 
-    sheet: Writer
+    writer: Writer
     questions: Questions
+    per_row: bool = False  # each row is asked only the questions that it carries
 
     def label(self, agent: "Agent", records: list[Record]) -> Piece:
-        states: dict[int, State] = {}
         outcomes: dict[int, Result | InputError] = {}
+        groups: dict[tuple[Any, ...], dict[int, State]] = {}  # by the questions to ask
         for record in records:
             try:
-                states[record.number] = self.sheet.table.state(record)
+                state = self.writer.table.state(record)
+                groups.setdefault(self._question_ids(record), {})[record.number] = state
             except InputError as error:
                 outcomes[record.number] = error
-        outcomes |= zip(states, self._answer(agent, list(states.values())), strict=True)
-        data = self.sheet.encode(self.sheet.row(record, outcomes[record.number]) for record in records)
+        for ids, states in groups.items():
+            questions = {key: self.questions[key] for key in ids}
+            outcomes |= zip(states, _answer(agent, list(states.values()), questions), strict=True)
+        data = self.writer.encode((record, outcomes[record.number]) for record in records)
         return Piece(data, len(records), sum(isinstance(found, InputError) for found in outcomes.values()))
 
-    def _answer(self, agent: "Agent", states: list[State]) -> list[Result | InputError]:
-        """Where the model refuses a batch, halving it finds the states to blame."""
-        try:
-            return list(agent.predict_batch(states, self.questions))
-        except InputError as error:
-            if len(states) <= 1:
-                return [error] * len(states)
-        half = len(states) // 2
-        return self._answer(agent, states[:half]) + self._answer(agent, states[half:])
+    def _question_ids(self, record: Record) -> tuple[Any, ...]:
+        if not (ids := self.writer.table.question_ids(record).values() if self.per_row else self.questions):
+            raise InputError("it has no questions")
+        return tuple(ids)
+
+
+def _answer(agent: "Agent", states: list[State], questions: Questions) -> list[Result | InputError]:
+    """Where the model refuses a batch, halving it finds the states to blame."""
+    try:
+        return list(agent.predict_batch(states, questions))
+    except InputError as error:
+        if len(states) <= 1:
+            return [error] * len(states)
+    half = len(states) // 2
+    return _answer(agent, states[:half], questions) + _answer(agent, states[half:], questions)
 
 
 Workers = Callable[["Agent", Task, Iterator[Record]], Iterable[Piece]]
@@ -71,7 +83,7 @@ def take(records: Iterator[Record], count: int) -> list[Record]:
     taken, size = [], 0
     for record in islice(records, count):
         taken.append(record)
-        if (size := size + len(record.raw)) >= _MOST_CHARACTERS:
+        if (size := size + len(record.raw or str(record.cells))) >= _MOST_CHARACTERS:
             break
     return taken
 
@@ -87,59 +99,95 @@ def in_this_process(agent: "Agent", task: Task, records: Iterator[Record]) -> It
 
 
 def label_file(
-    agent: "Agent",
-    path: str | Path,
-    output: str | Path,
-    questions: Questions,
+    agent: "Agent | str | Path",
+    path: Any,
+    output: str | Path | None = None,
+    questions: Questions | str | Path | None = None,
     *,
-    column: str | None = None,
+    column: Columns = None,
     probabilities: bool = False,
     overwrite: bool = False,
     progress: bool = False,
     workers: Workers = in_this_process,
-) -> Summary:
-    """Write `path`'s rows to `output` with their answers. The same call resumes an unfinished job."""
-    table, output = Table(path, column), Path(output).expanduser()
-    if output.exists() and output.samefile(table.path):
-        raise InputError(f"the output is the input, {path}; choose another name")
+    **table_keywords: Any,
+) -> Any:
+    """Write a table's rows to `output` with their answers, and return a `Summary`. The same call resumes.
+
+    `path` is a file or a DataFrame. Given a DataFrame and no `output`, this returns a copy with the answers.
+    `agent` is loaded already, or is what `load` takes. `questions` is a dict or a JSON file; by default, a
+    student's own, or else those that the rows carry.
+    """
+    from ..agent import as_agent
+
+    table = path if isinstance(path, Table) else Table(path, column, **table_keywords)
+    target = _target(table, output)
+    given = None if questions is None else read_questions(questions)
+    if not (total := sum(1 for _ in table)):
+        raise InputError(f"{table} has no rows")
+    agent = as_agent(agent)
+    task = _task(agent, table, output_format(target) if target else "", given, probabilities)
+
+    def pieces(done: int) -> Iterator[Piece]:
+        with tqdm(total=total, initial=done, unit=" rows", disable=None if progress else True) as bar:
+            for piece in workers(agent, task, islice(table, done, None)):
+                yield piece
+                bar.update(piece.rows)
+
+    if not target:
+        return to_frame(task.writer, (line for piece in pieces(0) for line in piece.data.splitlines()))
+    check_export(task.writer)
+    job = Job(target, task.writer, _identity(task), ModelIdentity(agent))
+    resumed = total
+    if overwrite or not job.is_finished(total):
+        with job.writing(overwrite):
+            for piece in pieces(resumed := job.progress.rows):
+                job.add(piece)
+                if job.progress.rows < total:
+                    job.model.start_hashing()
+            if _hash_input(table) != job.identity["input"]:
+                raise InputError(
+                    f"{table} changed while it was being labelled; give --overwrite to start again"
+                )
+    return Summary(job.progress.rows, job.progress.failed, resumed, task.writer.error)
+
+
+def _target(table: Table, output: str | Path | None) -> Path | None:
+    if output is None:
+        if table.path:
+            raise InputError(f"give output=, the file to write the labelled rows of {table} to")
+        return None
+    if not isinstance(output, str | Path):
+        raise InputError(f"the output is a file's name, not a {type(output).__name__}; is it questions=?")
+    output_format(target := Path(output).expanduser())
+    if table.path and target.exists() and target.samefile(table.path):
+        raise InputError(f"the output is the input, {table}; choose another name")
+    return target
+
+
+def _task(agent: "Agent", table: Table, format: str, given: Questions | None, probabilities: bool) -> Task:
+    questions = (agent.questions or table.questions) if given is None else given
     if not (parsed := parse_questions(questions)):
-        raise InputError("there are no questions to answer")
+        raise InputError(f"there are no questions for {agent.name} to answer; give --questions FILE")
     agent.predict_batch([], questions)  # a student's refusal is no fault of any row
     extras = ["_probabilities"] * probabilities + ["_model"] * bool(agent._fallback)
-    sheet = Writer(table, output, parsed, extras)
-    identity = {
-        "input": hash_file(table.path),
-        "questions": _hash_json(questions),
-        "model": fingerprint(agent),
-        "columns": _hash_json([table.column, sheet.columns]),
+    return Task(Writer(table, format, parsed, extras), questions, given is None and not agent.questions)
+
+
+def _identity(task: Task) -> dict[str, str]:
+    table = task.writer.table
+    read = table.state_columns
+    return {
+        "input": _hash_input(table),
+        "questions": hash_json([task.questions] if task.per_row else task.questions),
+        "columns": hash_json([read if len(read) > 1 else read[0], task.writer.columns]),
+        "table settings": hash_json([table.source.encoding, table.source.sheet, table.source.header_row]),
     }
-    if not (total := sum(1 for _ in table)):
-        raise InputError(f"{path} has no rows")
-    job = Job(output, identity)
-    if not overwrite and job.is_finished(total):
-        return Summary(job.progress.rows, job.progress.failed, job.progress.rows, sheet.error)
-    with job.writing(sheet.header(), overwrite):
-        resumed = job.progress.rows
-        with tqdm(total=total, initial=resumed, unit=" rows", disable=None if progress else True) as bar:
-            for piece in workers(agent, Task(sheet, questions), islice(table, resumed, None)):
-                job.add(piece)
-                bar.update(piece.rows)
-        if hash_file(table.path) != identity["input"]:
-            raise InputError(f"{path} changed while it was being labelled; give --overwrite to start again")
-    return Summary(job.progress.rows, job.progress.failed, resumed, sheet.error)
 
 
-def fingerprint(agent: "Agent") -> str:
-    """What decides a model's answers, wherever its folder is. Job files store it, so it must not change."""
-    from ..checkpoint.locate import FILES
-
-    parts: list[object] = [hash_file(agent.checkpoint.folder / name) for name in sorted(FILES)]
-    parts += [list(agent.temperatures.by_type), sorted(agent.temperatures.by_bucket.items())]
-    if fallback := agent._fallback:
-        teacher = fallback.teacher
-        parts += [fallback.below, fingerprint(teacher) if isinstance(teacher, type(agent)) else None]
-    return _hash_json(parts)
-
-
-def _hash_json(value: object) -> str:
-    return hashlib.sha256(json.dumps(value, default=str).encode()).hexdigest()
+def _hash_input(table: Table) -> str:
+    if table.path:
+        return hash_file(table.path)
+    digest = hashlib.sha256()
+    for record in table:
+        digest.update(ascii(record).encode())
+    return digest.hexdigest()

@@ -1,237 +1,205 @@
-"""Stream the rows of a CSV, TSV, JSON Lines or plain text file, as people really save them."""
+"""A table's rows and their states, from a file as people really save it or from a DataFrame."""
 
-import csv
 import json
 import re
 import unicodedata
-from collections import Counter, deque
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from itertools import islice
+from os import PathLike
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from ..errors import InputError, TooLongError
+from ..errors import InputError
 from ..files import parse_json
-from ..questions import State
+from ..frames import collected, fold, is_frame, some, state_column
+from ..questions import State, parse_questions
 from ..text import state_text
+from .header import is_blank, is_position
+from .records import Record, unique_names
+from .sources import open_file, open_frame, whole
 
-JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
-MAX_LINE = 8_000_000  # characters
-MAX_COLUMNS = 20_000
-_TITLE_ROWS = 50  # how far down the header may be
-_WHOLE_LINE = "\x1f"  # a separator that no file uses: in a single column, a comma is part of the text
-_UNDECODED = re.compile("[\udc80-\udcff]")
-_NOT_UTF8 = "it is not UTF-8; save the file as UTF-8"
+Columns = str | int | Sequence[str | int] | None
 
-csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
-
-
-class Record(NamedTuple):
-    number: int  # as a spreadsheet counts rows, or an editor the lines of JSON
-    cells: dict[str, Any]
-    problem: str | None = None  # why the row cannot be read; `raw` then holds it as it was written
-    raw: str = ""
-
-
-class _Head(NamedTuple):
-    """A row that may be the header."""
-
-    number: int
-    separator: str
-    cells: list[str]
-    raw: str
-
-
-def fold(name: Any) -> str:
-    """A name without the differences that typing makes: case, spacing and Unicode form."""
-    return " ".join(unicodedata.normalize("NFKC", str(name)).casefold().split())
-
-
-def is_blank(cell: Any) -> bool:
-    return cell is None or (isinstance(cell, str) and not cell.strip())
-
-
-def some(names: Iterable[Any], most: int = 12) -> str:
-    """A few names for a message."""
-    shown = [repr(str(name)[:40]) for name in islice(names, most + 1)]
-    return ", ".join(shown[:most] + ["..."] * (len(shown) > most))
+EXPECTED = "expected"  # in upstream's evaluation lines, an object with each question's label
+_TOTAL = re.compile(
+    r"(grand |sub-? ?)?(totals?|totale|totaal|sum|summe|gesamt\w*|合計|合计)\b[\s:(]*(?P<rest>.*)"
+)
+_FIGURE = re.compile(r"([^\w]|\d)*(rows?|records?|items?)?\)?|=.*")
 
 
 class Table:
-    """A file of rows. The state is in `column`, or else in the column named `text` or `state`."""
+    """Rows whose state is in `column`, or else in the column named `text` or `state`.
 
-    def __init__(self, path: str | Path, column: str | None = None) -> None:
-        self.path = Path(path).expanduser()
-        if not self.path.is_file():
-            raise InputError(f"{path} is not a file")
-        suffix = self.path.suffix.lower()
-        if suffix in (".xlsx", ".xls", ".ods", ".numbers", ".parquet", ".gz", ".zip"):
-            raise InputError(f"cannot read a {suffix} file; save {path} as CSV (UTF-8) or JSON Lines")
-        self._wanted = ["text", "state"] if column is None else [column]
-        self.is_json = suffix in JSON_SUFFIXES
-        self.separator: str | None = None
-        self._spaced, self._header_row, self._header = False, 0, self._wanted[:1]
-        if not self.is_json:
-            self._find_header(plain_text=suffix == ".txt")
-        self.column = next((found for name in self._wanted if (found := self.find(name))), "")
-        if not self.column:
-            raise self._no_state_column(self.columns)
+    A column is given by name, or by number from 1. Several columns make a dict state.
+    """
 
-    @cached_property
-    def columns(self) -> list[str]:
-        """The names in order. Any line of JSON may bring a new one, so that file is read through."""
-        if not self.is_json:
-            return self._header
-        names: dict[str, None] = {}
-        bad = None
-        for record in self:
-            names |= dict.fromkeys(record.cells)
-            bad = bad or (record if record.problem else None)
-            if len(names) > MAX_COLUMNS:
-                raise TooLongError(f"{self.path} is over the limit of {MAX_COLUMNS:,} different keys")
-        if bad and not names:
-            raise InputError(f"{self.path}, row {bad.number}: {bad.problem}")
-        return list(names)
+    def __init__(
+        self,
+        source: Any,
+        column: Columns = None,
+        *,
+        encoding: str | None = None,
+        sheet: str | int | None = None,
+        header: bool | None = None,
+    ) -> None:
+        given = [column] if isinstance(column, str | int) else list(column or [])
+        wanted = [str(name) for name in given]
+        self.frame = collected(source) if is_frame(source) else None
+        self.path = Path(source).expanduser() if isinstance(source, str | PathLike) else None
+        if self.path:
+            self.name, self.source = str(source), open_file(self.path, wanted, encoding, sheet, header)
+        elif self.frame is not None:
+            self.name, self.source = "the DataFrame", open_frame(self.frame)
+        else:
+            raise InputError(f"a table is a file's path or a DataFrame, not a {type(source).__name__}")
+        self.columns = unique_names(self.source.headings)
+        if not self.columns:
+            raise InputError(f"{self} has no rows")
+        self.state_columns = [self.column(name, "--column") for name in wanted or [self._default_column()]]
+
+    def __str__(self) -> str:
+        return self.name
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A worker is sent the layout, and then each piece's rows."""
+        return vars(self) | {"frame": None, "source": replace(self.source, records=list[Record]().__iter__)}
+
+    def _default_column(self) -> str:
+        samples: dict[str, list[Any]] = {name: [] for name in self.columns}
+        for record in islice(self, 100):
+            for name, cell in record.cells.items():
+                samples.setdefault(name, []).append(cell)
+        return state_column(samples, self, self._remedy("--column"))
+
+    def _remedy(self, flag: str) -> str:
+        grid = self.source.header_row is not None
+        return f"Name one with {flag}" + ", or give its number if the file has no header" * grid
 
     def find(self, name: Any) -> str | None:
-        """The file's own spelling of a column's name."""
-        found = self._spellings.get(fold(name), [None])
+        """The table's own spelling of a column's name."""
+        found = self._spellings.get(fold(name), [])
         if len(found) > 1:
+            headings = [self.source.headings[self.columns.index(one)] for one in found]
+            if headings.count(str(name)) == 1 and fold(name) != name:
+                return found[headings.index(str(name))]
+            places = " and ".join(str(self.columns.index(one) + 1) for one in found)
             raise InputError(
-                f"{self.path} has the columns {some(found)}, which differ too little; rename one"
+                f"{self}: columns {places} are named {some(headings)}; "
+                "give the number of the one to read, with --column or --labels"
             )
-        return found[0]
+        return found[0] if found else None
+
+    def column(self, name: Any, flag: str) -> str:
+        """A column that the user asked for with `flag`, by name or by number."""
+        if found := self.find(name):
+            return found
+        if is_position(name) and 0 < int(name) <= len(self.columns):
+            return self.columns[int(name) - 1]
+        raise InputError(
+            f"{self} has no column {name!r}; its columns are {some(self.columns)}. {self._remedy(flag)}"
+        )
 
     @cached_property
-    def _spellings(self) -> dict[str, list[Any]]:
-        spellings: dict[str, list[Any]] = {}
-        for name in self.columns:
-            spellings.setdefault(fold(name), []).append(name)
+    def _spellings(self) -> dict[str, list[str]]:
+        spellings: dict[str, list[str]] = {}
+        for name, heading in zip(self.columns, self.source.headings, strict=True):
+            spellings.setdefault(fold(heading or name), []).append(name)
         return spellings
+
+    def describe(self) -> str:
+        """What is read, for a command to say before its work."""
+        source = self.source
+        notes = [
+            f"sheet {source.sheet!r}" if source.sheet else "",
+            "Windows-1252" if source.encoding == "cp1252" else "",
+            "no header" if source.header_row == 0 else "",
+            f"header in row {source.header_row}" if (source.header_row or 0) > 1 else "",
+        ]
+        how = f" ({', '.join(filter(None, notes))})" if any(notes) else ""
+        return f"Reading {self}{how}: the text from {some(self.state_columns)}"
+
+    def __iter__(self) -> Iterator[Record]:
+        """Every row that holds something, the unreadable ones included, but for a total at the end."""
+        last = None
+        for record in self.source.records():
+            if last:
+                yield last
+            last = record
+        if last and not self._is_total(last):
+            yield last
+
+    def _is_total(self, record: Record) -> bool:
+        cells = [fold(cell) for cell in record.cells.values() if not is_blank(cell)]
+        tabular = self.source.header_row is not None or self.source.encoding is None
+        if not (tabular and cells and (total := _TOTAL.fullmatch(cells[0]))):
+            return False
+        return all(_FIGURE.fullmatch(cell) for cell in [total["rest"], *cells[1:]])
 
     def state(self, record: Record) -> State:
         """A row's state, or an InputError that says why it has none."""
         if record.problem:
             raise InputError(record.problem)
-        state = record.cells.get(self.column)
-        if is_blank(state):
-            raise InputError(f"the column {self.column!r} is empty")
+        parts = {name: _state_part(record.cells.get(name)) for name in self.state_columns}
+        if all(part == "" for part in parts.values()):
+            raise InputError(f"the column {' and '.join(map(repr, parts))} is empty")
+        state = parts if len(parts) > 1 else parts[self.state_columns[0]]
         state_text(state)
-        if isinstance(state, str):  # texts that look the same in a spreadsheet get the same answer
-            return unicodedata.normalize("NFC", state.strip()).replace("\xa0", " ")
         return state
 
-    def __iter__(self) -> Iterator[Record]:
-        """Every row that holds something, the unreadable ones included."""
-        for record in self._delimited() if self.separator else self._by_line():
-            if _UNDECODED.search(record.raw):
-                yield Record(record.number, {}, _NOT_UTF8, _UNDECODED.sub("\ufffd", record.raw))
-            else:
-                yield record
+    @cached_property
+    def questions(self) -> dict[str, Any]:
+        """The questions that rows carry in a `questions` column. An id's second wording is `ID (2)`."""
+        self._question_ids: dict[tuple[str, str], str] = {}
+        found: dict[str, Any] = {}
+        wordings: Counter[str] = Counter()
+        for record in self if "questions" in self.columns else []:
+            for key, spec in self.mapping(record, "questions").items():
+                if (wording := _wording(key, spec)) not in self._question_ids:
+                    try:
+                        parse_questions({key: spec})
+                    except InputError as error:
+                        raise InputError(f"{self}, row {record.number}: {error}") from None
+                    while (name := f"{key} ({wordings[key] + 1})" if wordings[key] else key) in found:
+                        wordings[key] += 1
+                    self._question_ids[wording], found[name] = name, spec
+        return found
 
-    def _lines(self) -> Iterator[str]:
-        with self.path.open("rb") as file:
-            encoding = json.detect_encoding(file.read(4))
-        # A bad byte is kept as a surrogate, so that it spoils one row and not the whole file.
-        with self.path.open(encoding=encoding, errors="surrogateescape", newline="") as file:
-            try:
-                while line := file.readline(MAX_LINE + 1):
-                    if len(line) > MAX_LINE:
-                        raise TooLongError(f"{self.path} has a line of over {MAX_LINE:,} characters")
-                    yield line
-            except UnicodeError:
-                raise InputError(f"{self.path}: {_NOT_UTF8}") from None
+    @cached_property
+    def expected_ids(self) -> set[str]:
+        """The questions that some row has an `expected` label for."""
+        found: set[str] = set()
+        for record in self if EXPECTED in self.columns else []:
+            if labels := self.mapping(record, EXPECTED):
+                ids = self.question_ids(record)
+                found |= {*labels, *(ids.get(key, key) for key in labels)}
+        return found
 
-    def _by_line(self) -> Iterator[Record]:
-        for number, line in enumerate(self._lines(), 1):
-            if not (raw := line.strip()):
-                continue
-            try:
-                cells = parse_json(raw, "it") if self.is_json else {self._header[0]: raw}
-                if not isinstance(cells, dict):
-                    raise InputError("it is not an object")
-            except InputError as error:
-                yield Record(number, {}, f"{error}; JSON Lines has one whole object on each line", raw)
-            else:
-                yield Record(number, cells, None, raw)
+    def question_ids(self, record: Record) -> dict[str, str]:
+        """From the ids of a row's own questions to those in `questions`."""
+        own = self.mapping(record, "questions") if self.questions else {}
+        return {key: self._question_ids[_wording(key, spec)] for key, spec in own.items()}
 
-    def _delimited(self) -> Iterator[Record]:
-        assert self.separator
-        width = len(self._header)
-        rows = enumerate(_split(self._lines(), self.separator, self._spaced), 1)
-        for number, (cells, raw) in islice(rows, self._header_row, None):
-            if cells is None:
-                yield Record(number, {}, 'a quote is out of place; inside quotes, write " as ""', raw)
-            elif (used := _width(cells)) > width:
-                problem = f"it has {used} cells under {width} column names"
-                yield Record(number, {}, f"{problem}; put quotes around text with {self.separator!r}", raw)
-            elif used:
-                yield Record(number, dict(zip(self._header, cells + [""] * width, strict=False)), None, raw)
-
-    def _find_header(self, plain_text: bool) -> None:
-        """The header names the state's column and is wider than any title above it."""
-        heads = [head for separator in ("\t" if plain_text else ",;\t|") for head in self._heads(separator)]
-        heads.sort(key=lambda head: (-_width(head.cells), -len(head.cells)))
-        named = (head for name in self._wanted for head in heads if fold(name) in map(fold, head.cells))
-        found = next(named, None)
-        if plain_text and not (found and _width(found.cells) > 1):
-            return
-        if not found:
-            raise self._no_state_column(heads[0].cells if heads else [])
-        number, separator, cells, raw = found
-        if _UNDECODED.search(raw):
-            raise InputError(f"{self.path}, row {number}: {_NOT_UTF8}")
-        self.separator = separator if len(cells) > 1 else _WHOLE_LINE
-        self._spaced, self._header_row = f"{separator} " in raw, number
-        names = enumerate(cells[: _width(cells)], 1)
-        self._header = [name.strip() or f"column {place}" for place, name in names]
-        name, count = Counter(self._header).most_common(1)[0]
-        if count > 1:
-            raise InputError(f"{self.path}, row {number}: {count} columns are named {name!r}; rename one")
-
-    def _heads(self, separator: str) -> Iterator[_Head]:
-        """The rows that are wider than all above them, down to one that names the preferred column."""
-        widest = 0
-        for number, (cells, raw) in enumerate(islice(_split(self._lines(), separator, True), _TITLE_ROWS), 1):
-            if cells and _width(cells) > widest:
-                widest = _width(cells)
-                yield _Head(number, separator, cells, raw)
-                if fold(self._wanted[0]) in map(fold, cells):
-                    return
-
-    def _no_state_column(self, names: list[str]) -> InputError:
-        if not names:
-            return InputError(f"{self.path} has no rows")
-        return InputError(
-            f"{self.path} has no column {' or '.join(map(repr, self._wanted))}; "
-            f"its columns are {some(names)}. Name the one to read with --column, "
-            "and delete any full rows above the header"
-        )
+    def mapping(self, record: Record, column: str) -> dict[str, Any]:
+        """A cell that holds an object. Parquet gives each row the keys of all, with None in the others'."""
+        cell = record.cells.get(column)
+        if isinstance(cell, str) and cell.startswith("{"):
+            cell = parse_json(cell, f"{self}, row {record.number}, column {column!r}")
+        return {key: value for key, value in cell.items() if value is not None} if type(cell) is dict else {}
 
 
-def _width(cells: list[str]) -> int:
-    """How many cells there are, up to the last that holds something."""
-    return next((place for place in range(len(cells), 0, -1) if cells[place - 1].strip()), 0)
+def _wording(key: str, spec: Any) -> tuple[str, str]:
+    """The order of a question's keys does not count; that of its options does."""
+    return key, json.dumps(sorted(spec.items()) if isinstance(spec, dict) else spec, default=str)
 
 
-def _split(lines: Iterator[str], separator: str, spaced: bool) -> Iterator[tuple[list[str] | None, str]]:
-    """Each row's cells and its text. A stray quote costs one line: those that it swallowed are read again."""
-    again: deque[str] = deque()
-    taken: list[str] = []
-
-    def feed() -> Iterator[str]:
-        while line := (again.popleft() if again else next(lines, "")):
-            taken.append(line)
-            yield line
-
-    while True:
-        try:
-            for cells in csv.reader(feed(), delimiter=separator, skipinitialspace=spaced, strict=True):
-                yield cells, "".join(taken).rstrip("\r\n")
-                taken.clear()
-            return
-        except csv.Error:
-            yield None, taken[0].rstrip("\r\n")
-            again.extendleft(reversed(taken[1:]))
-            taken.clear()
+def _state_part(cell: Any) -> Any:
+    """Cells that look the same in a spreadsheet get the same answer."""
+    if isinstance(cell, dict | list):
+        return cell
+    if cell is None or cell != cell:  # Python writes a missing value to JSON as NaN
+        return ""
+    text = cell.decode("utf-8", "replace") if isinstance(cell, bytes) else str(whole(cell))
+    return unicodedata.normalize("NFC", text.strip()).replace("\xa0", " ")

@@ -6,35 +6,46 @@ import io
 import json
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..errors import InputError
+from ..frames import fold
+from ..pipeline.answers import answer_probabilities, answer_value
 from ..questions import Question
 from ..types import Answer, Result
-from .table import Record, Table, fold
+from .records import Record
+from .table import Table
 
 _FORMULA = re.compile(r"[\t\r]|\s*[=+\-@＝＋－＠]")
 _NEGATIVE_NUMBER = re.compile(r"-\d+([.,]\d+)?([eE][+-]?\d+)?")
 _BY_TYPE = {"choice": [], "noul": ["_probability"], "score": ["_score"]}
+_TEXT_FORMATS = (".csv", ".tsv", ".jsonl", ".ndjson")
+
+
+class Piece(NamedTuple):
+    data: bytes
+    rows: int = 0
+    failed: int = 0
 
 
 def output_format(output: Path) -> str:
-    suffix = output.suffix.lower()
-    if suffix not in (".csv", ".tsv", ".jsonl", ".ndjson"):
-        raise InputError(f"the output's name must end in .csv, .tsv or .jsonl, which {output} does not")
+    if (suffix := output.suffix.lower()) not in (*_TEXT_FORMATS, ".xlsx", ".parquet"):
+        raise InputError(f"the output's name must end in .csv, .tsv, .jsonl, .xlsx or .parquet, not {output}")
     return suffix
 
 
 class Writer:
-    """`extras` adds "_probabilities" or "_model" to each question's columns."""
+    """`extras` adds "_probabilities" or "_model" to each question's columns.
 
-    def __init__(self, table: Table, output: Path, questions: list[Question], extras: Sequence[str]) -> None:
-        self.table, self.questions = table, questions
+    For a spreadsheet, Parquet or a DataFrame, the lines are `[row number, answers]`, which `export` joins.
+    """
+
+    def __init__(self, table: Table, format: str, questions: list[Question], extras: Sequence[str]) -> None:
+        self.table, self.format, self.questions = table, format, questions
         # A spreadsheet that saves with semicolons opens only those.
-        separators = {".csv": ";" if table.separator == ";" else ",", ".tsv": "\t"}
-        self.separator = separators.get(output_format(output))
+        self.separator = {".csv": ";" if table.source.separator == ";" else ",", ".tsv": "\t"}.get(format)
         taken = set(map(fold, table.columns))
         self.names = {
             question.id: _free(
@@ -48,34 +59,71 @@ class Writer:
         if count > 1:
             raise InputError(f"two columns of the output would be named {name!r}; change a question's id")
         self.columns = table.columns + self.added
+        written = zip(table.source.headings, table.columns, strict=True)
+        self.headings = [heading or name for heading, name in written] + self.added
 
     def header(self) -> bytes:
         if not self.separator:
             return b""
-        with self.table.path.open("rb") as file:  # Excel reads UTF-8 only behind the mark that it writes
-            marked = file.read(3).startswith((codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        return codecs.BOM_UTF8 * marked + self.encode([{name: name for name in self.columns}])
+        # Excel reads UTF-8 only behind the mark that it writes.
+        from_excel = self.table.source.sheet or self.table.source.encoding not in ("utf-8", None)
+        return codecs.BOM_UTF8 * bool(from_excel) + self._delimited([self.headings])
 
-    def row(self, record: Record, outcome: Result | InputError) -> dict[str, Any]:
+    def own_cells(self, record: Record) -> dict[str, Any]:
+        return {self.table.state_columns[0]: record.raw} if record.problem else record.cells
+
+    def answers(self, record: Record, outcome: Result | InputError) -> dict[str, Any]:
+        cells: dict[str, Any] = dict.fromkeys(self.added)
         if isinstance(outcome, InputError):
-            cells = {self.table.column: record.raw} if record.problem else record.cells
-            return cells | dict.fromkeys(self.added) | {self.error: f"row {record.number}: {outcome}"}
-        row = dict(record.cells)
+            return cells | {self.error: f"row {record.number}: {outcome}"}
         for question in self.questions:
-            values = _values(question, outcome["answers"][question.id])
-            for ending, name in self.names[question.id].items():
-                row[name] = values[ending]
-        row[self.error] = None
-        return row
+            if answer := outcome["answers"].get(question.id):
+                values = _values(answer)
+                for ending, name in self.names[question.id].items():
+                    cells[name] = values[ending]
+        return cells
 
-    def encode(self, rows: Iterable[dict[str, Any]]) -> bytes:
-        text = io.StringIO()
-        if self.separator:
-            cells = ([_cell(row.get(name)) for name in self.columns] for row in rows)
-            csv.writer(text, delimiter=self.separator).writerows(cells)
-        else:
-            text.writelines(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
-        return text.getvalue().encode("utf-8", "backslashreplace")  # half an emoji goes back to its escape
+    def encode(self, outcomes: Iterable[tuple[Record, Result | InputError]]) -> bytes:
+        answered = ((record, self.answers(record, outcome)) for record, outcome in outcomes)
+        if self.format not in _TEXT_FORMATS:
+            return _json_lines([record.number, answers] for record, answers in answered)
+        rows = (self.own_cells(record) | answers for record, answers in answered)
+        return (
+            self._delimited(map(row.get, self.columns) for row in rows)
+            if self.separator
+            else _json_lines(rows)
+        )
+
+    def _delimited(self, rows: Iterable[Iterable[Any]]) -> bytes:
+        csv.writer(text := io.StringIO(), delimiter=str(self.separator)).writerows(
+            map(_cell, row) for row in rows
+        )
+        return _utf8(text.getvalue())
+
+    def agreeing_rows(self, path: Path) -> Iterator[Piece]:
+        """The header and rows of an earlier output, for as long as they hold the input's own cells."""
+        taken: list[bytes] = []
+
+        def lines() -> Iterator[str]:
+            with path.open("rb") as file:
+                for line in file:
+                    taken.append(line)
+                    yield line.decode("utf-8", "replace")
+
+        rows: Iterator[Any] = csv.reader(lines(), delimiter=self.separator) if self.separator else lines()
+        if self.separator and next(rows, None):
+            yield Piece(b"".join(taken))
+            taken.clear()
+        for record, row in zip(self.table, rows, strict=False):
+            data, own = b"".join(taken), self.own_cells(record)
+            if self.separator:
+                start, failed = self._delimited([[*map(own.get, self.table.columns), ""]])[:-2], bool(row[-1])
+            else:
+                start, failed = _json_lines([own])[:-2], not data.endswith(b"null}\n")
+            if not data.startswith(start):
+                return
+            yield Piece(data, 1, failed)
+            taken.clear()
 
 
 def _free(stem: str, endings: list[str], taken: set[str]) -> dict[str, str]:
@@ -85,23 +133,33 @@ def _free(stem: str, endings: list[str], taken: set[str]) -> dict[str, str]:
     return {ending: stem + ending for ending in endings}
 
 
-def _values(question: Question, answer: Answer) -> dict[str, Any]:
-    values: dict[str, Any] = {"_confidence": answer["answer_confidence"], "_model": answer.get("model")}
-    if question.type == "noul":
-        p = answer["noul"]
-        return values | {
-            "": p >= 0.5,
-            "_probability": p,
-            "_probabilities": {"false": round(1 - p, 4), "true": p},
-        }
-    odds = values["_probabilities"] = answer["probabilities"]
-    if question.type == "choice":
-        return values | {"": answer["choice"]}
-    return values | {"": answer["legend"][max(odds, key=odds.__getitem__)], "_score": answer["score"]}
+def _values(answer: Answer) -> dict[str, Any]:
+    """What goes in each of a question's columns, by the ending of its name."""
+    value = answer_value(answer)
+    return {
+        "": answer["legend"][str(value)] if answer["type"] == "score" else value,
+        "_confidence": answer["answer_confidence"],
+        "_probability": answer.get("noul"),
+        "_score": answer.get("score"),
+        "_probabilities": answer_probabilities(answer),
+        "_model": answer.get("model"),
+    }
+
+
+def as_json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, default=str)
+
+
+def _json_lines(rows: Iterable[Any]) -> bytes:
+    return _utf8("".join(as_json(row) + "\n" for row in rows))
+
+
+def _utf8(text: str) -> bytes:
+    return text.encode("utf-8", "backslashreplace")  # half an emoji goes back to its escape
 
 
 def _cell(value: Any) -> Any:
     """A leading apostrophe keeps a spreadsheet from running text as a formula."""
     if isinstance(value, str):
         return "'" + value if _FORMULA.match(value) and not _NEGATIVE_NUMBER.fullmatch(value) else value
-    return json.dumps(value, ensure_ascii=False) if isinstance(value, bool | dict | list) else value
+    return as_json(value) if isinstance(value, bool | dict | list) else value

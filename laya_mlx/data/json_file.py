@@ -1,0 +1,97 @@
+"""The rows of JSON Lines, of an array of objects, and of the JSON that pandas writes."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from ..errors import InputError, TooLongError
+from ..files import parse_json
+from .header import is_blank
+from .records import Record, Source, decoded
+from .text_file import MAX_LINE, UNDECODED, TextFile
+
+MAX_COLUMNS = 20_000
+MAX_JSON = 500_000_000  # characters in a file that is one JSON value, and so is read whole
+
+
+def open_json(file: TextFile, by_line: bool) -> Source:
+    """Any object may bring a new key, so the file is read through for its columns."""
+    objects = _whole_json(file, by_line)
+
+    def records() -> Iterator[Record]:
+        if objects is not None:
+            rows = (_object(number, value) for number, value in enumerate(objects, 1))
+            return (row for row in rows if row.problem or not all(map(is_blank, row.cells.values())))
+        lines = ((number, raw) for number, line in enumerate(file.lines(), 1) if (raw := line.strip()))
+        return decoded((_json_line(*line) for line in lines), file)
+
+    names: dict[str, None] = {}
+    bad = None
+    for record in records():
+        names |= dict.fromkeys(record.cells)
+        bad = bad or (record if record.problem else None)
+        if len(names) > MAX_COLUMNS:
+            raise TooLongError(f"{file.path} is over the limit of {MAX_COLUMNS:,} different keys")
+    if bad and not names:
+        raise InputError(f"{file.path}, row {bad.number}: {bad.problem}")
+    return Source(list(names), records, encoding=file.encoding)
+
+
+def _json_line(number: int, raw: str) -> Record:
+    try:
+        return _object(number, parse_json(raw, "it"), raw)
+    except InputError as error:
+        return Record(number, {}, f"{error}; JSON Lines has one whole object on each line", raw)
+
+
+def _object(number: int, value: Any, raw: str = "") -> Record:
+    if isinstance(value, dict):
+        return Record(number, value, None, raw)
+    if isinstance(value, str) and not raw:  # an array of texts
+        return Record(number, {"text": value})
+    return Record(number, {}, "it is not an object", raw or str(value))
+
+
+def _whole_json(file: TextFile, by_line: bool) -> list[Any] | None:
+    """The rows of a file that is one JSON value, or None for JSON Lines."""
+    start = file.read(MAX_LINE // 8).strip()
+    if not start or re.search(r"(\A[^\r\n]*\}[ \t]*[\r\n]\s*|\}[ \t]*[\r\n]+)\{", start):
+        return None
+    if by_line and not re.match(r"\[|\{\s*[\r\n]|[^\r\n]*\Z", start):
+        return None
+    if len(text := file.read(MAX_JSON + 1)) > MAX_JSON:
+        raise TooLongError(f"{file.path} is over the limit of {MAX_JSON:,} characters; use JSON Lines")
+    if UNDECODED.search(text):
+        raise InputError(f"{file.path}: {file.undecodable}")
+    try:
+        return _json_rows(parse_json(text, file.path), by_line)
+    except InputError:
+        if by_line:  # its first line is broken, which costs only that row
+            return None
+        raise
+
+
+def _json_rows(value: Any, by_line: bool) -> list[Any]:
+    """An array of rows, or any of the ways in which pandas lays a table out."""
+    if not isinstance(value, dict) or not value:
+        return value if isinstance(value, list) else [value]
+    parts = list(value.values())
+    if all(isinstance(part, dict) for part in parts):
+        if all(map(str.isdecimal, value)) and not all(map(str.isdecimal, parts[0])):
+            return parts
+        same_index = all(part.keys() == parts[0].keys() for part in parts)
+        if same_index and (all(map(str.isdecimal, parts[0])) or (len(parts) > 1 and not by_line)):
+            return [{name: part[key] for name, part in value.items()} for key in parts[0]]
+    if by_line or value.keys() & {"text", "state"} and not all(isinstance(part, list) for part in parts):
+        return [value]
+    if all(isinstance(value.get(key), list) for key in ("columns", "data")):
+        names = [str(name) for name in value["columns"]]
+        return [
+            dict(zip(names, row, strict=False)) if isinstance(row, list) else row for row in value["data"]
+        ]
+    lists = [part for part in parts if isinstance(part, list)]
+    if len(lists) == 1 and "state" not in value and all(isinstance(row, dict) for row in lists[0]):
+        return lists[0]
+    if len(lists) == len(parts) and len(set(map(len, lists))) == 1 and list(value) != ["state"]:
+        return [dict(zip(value, row, strict=True)) for row in zip(*lists, strict=True)]
+    return [value]
