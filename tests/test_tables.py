@@ -52,6 +52,7 @@ FORMS = {
     "packed.jsonl.gz": gzip.compress(LINES.encode()),
     "total.csv": CLEAN + "Total,,2,\n",
     "described.csv": "By,Ann,on,Monday\n\n" + CLEAN,
+    "grouped.csv": "Ticket,,Labels,Money\n" + CLEAN,
     "repeated.csv": CLEAN.replace("\n", ",note,note\n"),
     "commas.txt": CLEAN,
     "array.json": json.dumps(list(map(json.loads, LINES.splitlines())), indent=1),

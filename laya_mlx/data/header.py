@@ -63,8 +63,16 @@ def _row_that_names(name: str, grid: Grid) -> int:
                 return number
             if used > 1 and below != 1 and (used > max(above) or not above[-1]):
                 return number
-        above.append(used)
+        above.append(_title_width(cells))
     return 0
+
+
+def _title_width(cells: list[Any]) -> int:
+    """Up to the first gap, since headings over groups of columns are titles too."""
+    start = next((place for place, cell in enumerate(cells) if not is_blank(cell)), None)
+    if start is None:
+        return 0
+    return next((place for place in range(start, len(cells)) if is_blank(cells[place])), len(cells))
 
 
 def usual_length(grid: Grid) -> tuple[float, int]:

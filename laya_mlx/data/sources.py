@@ -149,7 +149,10 @@ def _spreadsheet(path: Path, columns: Sequence[str], sheet: str | int | None, he
                 names = [names[int(sheet) - 1]]
             else:
                 raise InputError(f"{path} has no sheet {sheet!r}; give --sheet one of {some(names)}")
-            sheets = {name: book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in names}
+            sheets = {
+                name: book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False)
+                for name in names
+            }
 
     def rows(name: str) -> Iterator[Row]:  # a spreadsheet stores every number as a float
         return (Row([whole(cell) for cell in row]) for row in sheets[name])
