@@ -1,3 +1,4 @@
+import os
 from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
@@ -22,6 +23,7 @@ from .workloads import WORKLOADS
     "--model", "-m", "models", multiple=True, default=list(STAND_INS), help="A folder, hub id or name."
 )
 @click.option("--stand-ins", is_flag=True, help="Use stand-ins for the published checkpoints.")
+@click.option("--seeded", is_flag=True, help="Use stand-ins that need no download.")
 @click.option(
     "--workload",
     "-w",
@@ -66,6 +68,7 @@ from .workloads import WORKLOADS
 def main(
     models: Sequence[str],
     stand_ins: bool,
+    seeded: bool,
     against: str | None,
     incumbent: str | None,
     device: str | None,
@@ -86,9 +89,12 @@ def main(
     races: dict[str, Any] = {}
     with plain_errors():
         device, dtype = choose(device, dtype)
-        folders = dict(find(model, stand_ins) for model in models)
+        if dtype == "float32":
+            os.environ["MLX_ENABLE_TF32"] = "0"  # some GPUs otherwise round its products to ten bits
+        folders = dict(find(model, stand_ins, seeded) for model in models)
         fields = {
-            name: contenders(folder, peers, incumbent, device, dtype) for name, folder in folders.items()
+            name: contenders(folder, peers, incumbent, device, dtype, plan["strategies"])
+            for name, folder in folders.items()
         }
         limit = product_gflops(device, dtype)
         for name, folder in folders.items():

@@ -19,7 +19,9 @@ HERE = Path(__file__).parent
 
 
 class Runtime:
-    agent: Any
+    def __init__(self) -> None:
+        self.agent: Any = None
+        self.runners: dict[str, Any] = {}
 
     def load(self, library: str, folder: str, keywords: dict[str, Any], our_blas: bool = False) -> dict:
         """The time includes importing the library."""
@@ -69,9 +71,11 @@ class Runtime:
     def _using(self, strategy: dict[str, Any] | None) -> AbstractContextManager:
         if strategy is None:
             return nullcontext()
-        from parity.variants import as_on_a_gpu
+        from parity.variants import gpu_runner, running
 
-        return as_on_a_gpu(self.agent, **strategy)
+        if (key := json.dumps(strategy)) not in self.runners:  # kept, so that each compiles only once
+            self.runners[key] = gpu_runner(self.agent, **strategy)
+        return running(self.agent, self.runners[key])
 
 
 def serve() -> None:

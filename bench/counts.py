@@ -80,7 +80,9 @@ def count(who: Contender, folder: Path, strategy: dict[str, Any] | None = None) 
 
 
 def ours(folder: Path) -> Counts:
-    return count(Contender(OURS, "laya-mlx", "float16", _FLOAT16 | {"exact_dtype": True}), folder, {})[1]
+    """Without the overlap, which hands over the same graph in pieces and waits for none of them."""
+    who = Contender(OURS, "laya-mlx", "float16", _FLOAT16 | {"exact_dtype": True})
+    return count(who, folder, {"overlap": False})[1]
 
 
 def losses(mine: Counts, theirs: Counts) -> Iterator[str]:

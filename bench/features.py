@@ -24,9 +24,6 @@ from laya_mlx.langchain import LayaDecisionModel
 from laya_mlx.log import DecisionLog
 from laya_mlx.mcp import DecisionServer
 from laya_mlx.questions import parse_questions
-from laya_mlx.training import loop
-from laya_mlx.training.base_model import open_base_model
-from laya_mlx.training.config import TrainConfig
 from laya_mlx.training.evaluate import evaluate
 from laya_mlx.training.train import train
 from laya_mlx.training.trainer import Trainer
@@ -44,7 +41,7 @@ class ModelClock:
 
     def __init__(self) -> None:
         self.seconds = 0.0
-        for owner, name in ((ModelRunner, "__call__"), (Trainer, "step"), (loop, "_logits")):
+        for owner, name in ((ModelRunner, "__call__"), (Trainer, "step"), (Trainer, "logits")):
             setattr(owner, name, self._timed(getattr(owner, name)))
 
     def _timed(self, function: Callable[..., Any]) -> Callable[..., Any]:
@@ -190,15 +187,8 @@ class Features:
 
     def train(self, scale: int) -> dict[str, Job]:
         rows, _ = self._table(self.rows * scale)
-        examples, recipe = (
-            read_examples(rows, parse_questions(self.one)),
-            TrainConfig(layers=1, epochs=1, patience=8),
-        )
-        return {
-            "Python": lambda: train(
-                open_base_model(str(self.folder)), examples, self.one, self._fresh("out"), recipe
-            )
-        }
+        settings: dict[str, Any] = {"model": self.folder, "layers": 1, "epochs": 1, "patience": 8}
+        return {"Python": lambda: train(rows, self.one, self._fresh("out"), **settings)}
 
     def log(self, scale: int) -> dict[str, Job]:
         log, states = DecisionLog(self._fresh("log.db")), [prose(2, self.rng) for _ in range(scale)]

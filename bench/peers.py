@@ -20,14 +20,16 @@ from .onnx_export import exported
 ROOT = Path(__file__).parent.parent
 OURS = "this runtime"
 PEERS = ("torch", "onnx", "incumbent", "incumbent-shipped")
-# Alternatives for the GPU that only a timing on a Mac can decide between.
+# Alternatives for the GPU, as keywords of `gpu_runner`, that only a timing on a Mac can decide between.
 STRATEGIES: dict[str, dict[str, Any]] = {
     "window": {},
     "banded mask": {"banded": True},
-    "slack 0": {"max_padding": 0},
-    "slack 256": {"max_padding": 256},
-    "slack unbounded": {"max_padding": 2**30},
+    "no overlap": {"overlap": False},
+    "padding 0": {"max_padding": 0},
+    "padding 256": {"max_padding": 256},
+    "padding unbounded": {"max_padding": 2**30},
 }
+_QUIET = {"ORT_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,8 @@ class Contender:
     keywords: dict[str, Any] = field(default_factory=dict)  # for its constructor
     python: str | None = None  # the interpreter of its own environment
     our_blas: bool = False
+    environment: dict[str, str] = field(default_factory=dict)
+    setting: str = ""  # names an alternative of ours that needs a process of its own
     sorting: dict[str, Any] | None = None  # the keywords of `predict_batch` that spare it most padding
     slow: bool = False  # runs only the short question, and only the fewest repeats
 
@@ -49,7 +53,12 @@ def installed(incumbent: str | None) -> list[str]:
 
 
 def contenders(
-    folder: Path, against: Collection[str], incumbent: str | None, device: str, dtype: str
+    folder: Path,
+    against: Collection[str],
+    incumbent: str | None,
+    device: str,
+    dtype: str,
+    strategies: bool = False,
 ) -> list[Contender]:
     """Ours first, then each peer at its best settings for the device."""
     for name in set(against) - set(installed(incumbent)):
@@ -62,9 +71,16 @@ def contenders(
     unpadded, fours = {"batch_size": 1}, {"batch_size": 4, "sort_by_length": True}
     sorting = fours if gpu else unpadded
     found = [Contender(OURS, "laya-mlx", dtype, {"device": device, "dtype": dtype})]
+    if strategies:
+        small_buffers = {"MLX_MAX_MB_PER_BUFFER": "10"}
+        found.append(replace(found[0], setting="10 MB a buffer", environment=small_buffers))
+    if strategies and gpu:
+        found.append(Contender(OURS, "laya-mlx", "float32", {"device": "cpu"}, setting="on the CPU"))
     if "torch" in against:
-        place, precision = ("mps", "mixed") if gpu else ("cpu", "float32")
-        found.append(Contender("PyTorch laya", "torch", precision, {"device": place}, sorting=sorting))
+        place = "cpu" if not gpu else "mps" if sys.platform == "darwin" else "cuda"
+        half = {"LAYA_CUDA_AMP": "fp16"}  # as fast as its default, bfloat16, and nearer our answers
+        torch = Contender("PyTorch laya", "torch", "mixed" if gpu else "float32", {"device": place})
+        found.append(replace(torch, environment=half, sorting=sorting))
     if "onnx" in against:
         keywords = {"onnx_path": str(exported(folder))}
         found.append(Contender("ONNX Runtime laya", "onnxruntime", "float32", keywords, sorting=unpadded))
@@ -86,7 +102,10 @@ class Process:
         self.log = tempfile.TemporaryFile("w+")  # noqa: SIM115
         self.child = subprocess.Popen(
             [contender.python or sys.executable, "-P", str(ROOT / "bench/child.py")],
-            env=os.environ | {"PYTHONPATH": "" if contender.python else str(ROOT)},
+            env=os.environ
+            | _QUIET
+            | contender.environment
+            | {"PYTHONPATH": "" if contender.python else str(ROOT)},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self.log,

@@ -77,7 +77,7 @@ def _start(
             firsts.append(time.perf_counter() - began)
             loads.append(loaded["seconds"])
     return process, {
-        "name": who.name,
+        "name": who.name + (f" ({who.setting})" if who.setting else ""),
         "library": f"{who.library} {loaded['version']}",
         "precision": who.precision,
         "load_s": median(loads),
@@ -95,7 +95,7 @@ def _cells(workload: str, processes: Sequence[Process], plan: Plan) -> Iterator[
         if who.sorting and len(WORKLOADS[workload].calls[0]) > 1:
             yield from (Cell(process, "default"), Cell(process, "tuned", who.sorting))
         else:
-            yield Cell(process)
+            yield Cell(process, who.setting)
     if plan.strategies:
         yield from (Cell(processes[0], name, strategy=how) for name, how in STRATEGIES.items())
 

@@ -8,7 +8,7 @@ import numpy as np
 from laya_mlx.checkpoint import Checkpoint
 from laya_mlx.data.labelled import read_examples
 from laya_mlx.engine import choose
-from laya_mlx.training.distill import distribution
+from laya_mlx.pipeline.answers import answer_probabilities
 from parity.reference import linked
 from parity.report import describe, machine, plain_errors, table
 
@@ -24,7 +24,12 @@ def answer(who: Contender, folder: Path, call: Call) -> tuple[np.ndarray, float]
         process.load(links)
         process.ask("run", calls=[call._replace(states=call.states[:8])], keywords={})
         reply = process.ask("run", calls=[call], keywords=who.sorting or {})
-    labels = np.array([[distribution(a).argmax() for a in r["answers"].values()] for r in reply["results"]])
+    labels = np.array(
+        [
+            [np.argmax([*answer_probabilities(a).values()]) for a in r["answers"].values()]
+            for r in reply["results"]
+        ]
+    )
     return labels, labels.size / sum(reply["seconds"])
 
 

@@ -24,6 +24,7 @@ from .decisions.shortlist import predict_tournament as predict_tournament
 from .decisions.shortlist import shortlist_choice as shortlist_choice
 from .errors import BusyError as BusyError
 from .errors import CheckpointError as CheckpointError
+from .errors import DeviceError as DeviceError
 from .errors import InputError as InputError
 from .errors import LayaError as LayaError
 from .errors import TooLongError as TooLongError

@@ -57,10 +57,11 @@ class Agent(Runner):
         without_ignored("load", ignored)
         self.hooks = gather(hooks, on_predict_start, on_predict_end)
         self.name = f"{model_id_or_path}/{subfolder}" if subfolder else str(model_id_or_path)
-        self.device, self.dtype = engine.choose(device, dtype, exact_dtype)
+        engine.choose(device, dtype)  # a mistake shows before any download
         self.batch_size = Options(batch_size=batch_size).batch_size
         self.checkpoint = Checkpoint(locate(model_id_or_path, subfolder, revision, token, local_files_only))
         self.cfg = self.checkpoint.cfg
+        self.device, self.dtype = engine.choose(device, dtype, exact_dtype, self.checkpoint.config)
         self.temperatures = (
             Temperatures.read(calibration, self.cfg) if calibration else Temperatures.of(self.cfg)
         )

@@ -24,6 +24,10 @@ class CheckpointError(LayaError, OSError):
     """A checkpoint is missing, damaged or unsupported."""
 
 
+class DeviceError(LayaError, RuntimeError):
+    """MLX cannot reach the Metal device, which it needs on a Mac even to compute on the CPU."""
+
+
 class BusyError(LayaError):
     """A bounded queue is full."""
 
@@ -40,4 +44,18 @@ def needs_extra(extra: str) -> Iterator[None]:
     except ModuleNotFoundError as error:
         raise MissingExtraError(
             f"{error.name} is not installed; in your clone of laya-mlx, run: pip install '.[{extra}]'"
+        ) from error
+
+
+@contextmanager
+def metal_errors() -> Iterator[None]:
+    """Name a missing Metal device, which MLX may report on import or at its first allocation."""
+    try:
+        yield
+    except (ImportError, RuntimeError) as error:
+        if "No Metal device" not in str(error):
+            raise
+        raise DeviceError(
+            "MLX finds no Metal device, as happens in a sandbox or a headless login, and on a Mac it "
+            "needs one even for device='cpu'. Run this outside the sandbox, or call a `laya-mlx serve` there"
         ) from error

@@ -23,6 +23,7 @@ _VERDICTS = {"pass": ("FAIL", "pass"), "fail": ("MISSED", "caught"), "drift": ("
     "--model", "-m", "models", multiple=True, help="A folder, hub id or name.  [default: all three]"
 )
 @click.option("--stand-ins", is_flag=True, help="Use stand-ins for the published checkpoints.")
+@click.option("--seeded", is_flag=True, help="Use stand-ins that need no download.")
 @click.option(
     "--recorded",
     type=click.Path(exists=True, file_okay=False, path_type=Path),
@@ -37,7 +38,12 @@ _VERDICTS = {"pass": ("FAIL", "pass"), "fail": ("MISSED", "caught"), "drift": ("
     show_default=True,
 )
 def main(
-    models: Sequence[str], stand_ins: bool, recorded: Path | None, only: Sequence[str], output: Path
+    models: Sequence[str],
+    stand_ins: bool,
+    seeded: bool,
+    recorded: Path | None,
+    only: Sequence[str],
+    output: Path,
 ) -> None:
     """Compare this runtime with PyTorch `laya`. Exits with 1 if they differ, or a planted mistake is missed.
 
@@ -47,14 +53,14 @@ def main(
     """
     os.environ["MLX_ENABLE_TF32"] = "0"  # some GPUs otherwise round float32 products to ten bits
     warnings.filterwarnings("ignore", ".*temperature")  # both sides bound one that is published out of range
-    if stand_ins or not recorded:
+    if stand_ins or seeded or not recorded:
         models = models or list(STAND_INS)
     if models and not find_spec("laya"):
         raise click.ClickException("the reference is not installed; run: pip install -e '.[parity]'")
 
     found = []
     with plain_errors():
-        for label, check in _checks(models, stand_ins, recorded, only or PARTS):
+        for label, check in _checks(models, stand_ins, seeded, recorded, only or PARTS):
             click.echo(f"{label}, {check.name}: {_verdict(check)}", err=True)
             for failure in [] if check.ok else check.failures[:5]:
                 click.echo(f"  {failure}", err=True)
@@ -75,12 +81,12 @@ def main(
 
 
 def _checks(
-    models: Sequence[str], stand_ins: bool, recorded: Path | None, parts: Sequence[str]
+    models: Sequence[str], stand_ins: bool, seeded: bool, recorded: Path | None, parts: Sequence[str]
 ) -> Iterator[tuple[str, Check]]:
     for file in recordings(recorded) if recorded else []:
         yield from ((f"{file.stem} (recorded)", check) for check in check_recording(file))
     for model in models:
-        label, folder = find(model, stand_ins)
+        label, folder = find(model, stand_ins, seeded)
         yield from ((label, check) for check in check_checkpoint(folder, parts))
 
 

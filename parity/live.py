@@ -4,14 +4,16 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from laya_mlx import load
+from laya_mlx.engine import choose
 
 from .cases import CASES, Case
 from .checks import TOLERANCES, UNBOUNDED, Check, Sample, check_network, check_text, samples
 from .reference import records
-from .variants import MISTAKES, as_on_a_gpu, running
+from .variants import MISTAKES, gpu_runner, running
 
 PARTS = ("float32", "gpu-graph", "planted", "float16", "8-bit")
 # MLX's slower CPU paths take a few cases: all three types, uneven lengths, and one row past the window.
@@ -27,21 +29,22 @@ def check_checkpoint(folder: Path, parts: Collection[str], cases: Sequence[Case]
     def only(names: Collection[str]) -> list[Sample]:
         return [sample for sample in every if sample.case in names]
 
-    agent, exact = load(folder, dtype="float32"), TOLERANCES["float32"]
-    on_cpu = agent.device == "cpu"
+    device, _ = choose(None, None)  # a GPU, even for a model that would not get one
+    agent, exact = load(folder, device, dtype="float32"), TOLERANCES["float32"]
+    on_cpu = device == "cpu"
     yield from check_text(cases, theirs, agent.tok, agent.checkpoint.limits, agent.temperatures)
     if "float32" in parts:
         yield check_network("float32", agent, every, exact)
     if "gpu-graph" in parts and on_cpu:
-        with as_on_a_gpu(agent):
+        with running(agent, gpu_runner(agent)):
             yield check_network("float32, GPU graph", agent, only(_FOR_GPU_GRAPH), exact)
     if "planted" in parts:
         for name, plant in MISTAKES.items():
-            with running(agent, plant(agent.model_runner.model)):
+            with running(agent, replace(agent.model_runner, model=plant(agent.model_runner.model))):
                 yield check_network(f"planted: {name}", agent, only(_FOR_MISTAKES), exact, "fail")
     if "float16" in parts:
-        agent = load(folder, dtype="float16", exact_dtype=True)
-        with as_on_a_gpu(agent):
+        agent = load(folder, device, dtype="float16", exact_dtype=True)
+        with running(agent, gpu_runner(agent)):
             yield check_network(
                 "float16", agent, only(_FOR_FLOAT16) if on_cpu else every, TOLERANCES["float16"]
             )
@@ -51,6 +54,6 @@ def check_checkpoint(folder: Path, parts: Collection[str], cases: Sequence[Case]
             subprocess.run(
                 [sys.executable, "-m", "laya_mlx", *convert], check=True, stdout=subprocess.DEVNULL
             )
-            agent = load(f"{scratch}/8-bit", dtype="float32")
+            agent = load(f"{scratch}/8-bit", device, dtype="float32")
             short = [sample for sample in every if len(sample.row.ids) <= 200 or not on_cpu]
             yield check_network("8-bit weights", agent, short, UNBOUNDED, "drift")

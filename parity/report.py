@@ -10,8 +10,10 @@ from pathlib import Path
 from typing import Any
 
 import click
+import mlx.core as mx
 
 from laya_mlx import LayaError
+from laya_mlx.engine.device import has_gpu
 
 _PACKAGES = ("laya-mlx", "mlx", "laya", "torch", "transformers", "onnxruntime")
 
@@ -33,6 +35,7 @@ def machine() -> dict[str, str]:
         chip, system = next(names, platform.machine()), f"{platform.system()} {platform.release()}"
     return {
         "chip": f"{chip}, {os.cpu_count()} cores",
+        **({"gpu": str(mx.device_info(mx.gpu)["device_name"])} if has_gpu() else {}),
         "os": system,
         "python": platform.python_version(),
         **{name: found.version for name in _PACKAGES for found in distributions(name=name)},

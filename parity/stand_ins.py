@@ -2,6 +2,7 @@
 
 The encoders are the real ModernBERT weights, so activations have their real range. The heads are seeded
 noise, so the answers mean nothing. `python -m parity.stand_ins` builds all three and prints their folders.
+A seeded stand-in needs no download, since its encoder is noise too.
 """
 
 import os
@@ -27,6 +28,7 @@ from laya_mlx.files import atomic_write, write_json
 from laya_mlx.model.config import EMBEDDINGS, Config
 
 from .metaspace import metaspace_tokenizer
+from .seeded import seeded_tensor, seeded_tokenizer
 
 _LARGE = ("answerdotai/ModernBERT-large", "45bb4654a4d5aaff24dd11d4781fa46d39bf8c13")
 _BASE = ("answerdotai/ModernBERT-base", "8949b909ec900327062f0ebf497f51aef5e6f0c8")
@@ -130,41 +132,43 @@ def donor_file(name: str, file: str) -> Path:
     return locate(repo, revision=commit, files=[file]) / file
 
 
-def stand_in(name: str) -> Path:
+def stand_in(name: str, seeded: bool = False) -> Path:
     """The folder of the stand-in for a published checkpoint, built on first use."""
-    folder = cache_folder() / "stand-ins" / name
+    folder = cache_folder() / ("seeded" if seeded else "stand-ins") / name
     if not folder.is_dir():
         with atomic_write(folder) as draft:
-            _build(name, draft)
+            _build(name, draft, seeded)
     return folder
 
 
-def find(model: str, stand_ins: bool) -> tuple[str, Path]:
+def find(model: str, stand_ins: bool, seeded: bool = False) -> tuple[str, Path]:
     """A checkpoint's label in reports, and its folder."""
-    if not stand_ins:
+    if not stand_ins and not seeded:
         return model, locate(model)
     if not (name := ALIASES.get(model)):
         raise InputError(f"{model} has no stand-in; choose from {', '.join(STAND_INS)}")
-    return f"{name} (stand-in)", stand_in(name)
+    return f"{name} ({'seeded' if seeded else 'stand-in'})", stand_in(name, seeded)
 
 
-def _build(name: str, folder: Path) -> None:
+def _build(name: str, folder: Path, seeded: bool) -> None:
     spec = STAND_INS[name]
     rng = np.random.default_rng(spec.seed)
-    with safetensors.safe_open(donor_file(name, WEIGHTS), "numpy") as donor:
-        tensors = {
-            key: (
-                donor.get_tensor(key.replace("encoder.", "model.", 1))
-                if key.startswith("encoder.")
-                else _seeded(key, shape, rng)
-            ).astype(np.float16)
-            for key, shape in spec.shapes().items()
-        }
+    donor = {} if seeded else safetensors.numpy.load_file(donor_file(name, WEIGHTS))
+    tensors = {}
+    for key, shape in spec.shapes().items():
+        if donor and key.startswith("encoder."):
+            tensor = donor[key.replace("encoder.", "model.", 1)]
+        else:
+            tensor = seeded_tensor(key, shape, rng, _SCALES.get(key, 1.0))
+        tensors[key] = tensor.astype(np.float16)
     tensors["temperature"] = np.array(spec.agent["temperature"], spec.temperature_dtype)
 
-    tokenizer = tokenizers.Tokenizer.from_file(str(donor_file(name, "tokenizer.json")))
-    if (vocab := spec.encoder["vocab_size"]) != len(tensors[EMBEDDINGS]):
-        tokenizer, donor_rows = metaspace_tokenizer(tokenizer, vocab, rng)
+    if seeded:
+        tokenizer = seeded_tokenizer()
+    else:
+        tokenizer = tokenizers.Tokenizer.from_file(str(donor_file(name, "tokenizer.json")))
+    if spec.tokenizer["cls_token"] != "[CLS]":
+        tokenizer, donor_rows = metaspace_tokenizer(tokenizer, spec.encoder["vocab_size"], rng)
         tensors[EMBEDDINGS] = tensors[EMBEDDINGS][donor_rows]
 
     write_json(folder / AGENT_CONFIG, spec.agent)
@@ -172,14 +176,6 @@ def _build(name: str, folder: Path) -> None:
     write_json(folder / TOKENIZER_CONFIG, spec.tokenizer)
     tokenizer.save(str(folder / TOKENIZER))
     safetensors.numpy.save_file(tensors, folder / WEIGHTS)
-
-
-def _seeded(name: str, shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
-    """Norms near one, biases near zero, and matrices that keep their input's scale."""
-    noise = rng.standard_normal(shape, np.float32)
-    if len(shape) == 1:
-        return 0.1 * noise + name.endswith("weight")
-    return noise * shape[1] ** -0.5 * _SCALES.get(name, 1.0)
 
 
 if __name__ == "__main__":

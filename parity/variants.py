@@ -1,38 +1,32 @@
 """Temporary changes to a loaded model: the GPU's way of running it, and mistakes for the checks to catch."""
 
-import copy
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
 
 import mlx.core as mx
 
 from laya_mlx import Agent
-from laya_mlx.engine.linux_cpu.ops import CpuOps
-from laya_mlx.engine.model_runner import GPU_POLICY
-from laya_mlx.engine.packing import Policy
+from laya_mlx.engine import gpu
+from laya_mlx.engine.model_runner import ModelRunner
 from laya_mlx.model.heads import Model
-from laya_mlx.model.ops import Ops
 
 
 @contextmanager
-def running(agent: Agent, model: Model, policy: Policy | None = None) -> Iterator[None]:
-    program = agent.model_runner
-    before = program.model, program.policy
-    program.model, program.policy = model, policy or program.policy
+def running(agent: Agent, runner: ModelRunner) -> Iterator[None]:
+    before, agent.model_runner = agent.model_runner, runner
     try:
         yield
     finally:
-        program.model, program.policy = before
+        agent.model_runner = before
 
 
-@contextmanager
-def as_on_a_gpu(agent: Agent, banded: bool = False, **policy: int) -> Iterator[None]:
+def gpu_runner(agent: Agent, banded: bool = False, overlap: bool = True, **policy: int) -> ModelRunner:
     """The GPU's operations and packing, on whichever device holds the weights."""
-    ops = Ops(fuse=True, banded=banded)
-    with running(agent, replace(agent.model_runner.model, ops=ops), replace(GPU_POLICY, **policy)):
-        yield
+    runner = agent.model_runner
+    ops = gpu.GpuOps(runner.model.ops.device, banded)
+    model = (gpu.OverlappedModel if overlap else Model)(runner.model.config, runner.model.weights, ops)
+    return ModelRunner(model, runner.embeddings, replace(gpu.POLICY, **policy), runner.dtype)
 
 
 def _wrong_theta(model: Model) -> Model:
@@ -44,26 +38,15 @@ def _narrow_window(model: Model) -> Model:
     return replace(model, config=replace(model.config, reach=model.config.reach - 1))
 
 
-def _gelu_in_head(model: Model) -> Model:
-    """Feed each head layer's second product the GELU of its first, in place of the ReLU."""
-    names = {id(weight): name for name, weight in model.weights.items()}
-    hidden: list[mx.array] = []
-    plain = CpuOps() if isinstance(model.ops, CpuOps) else model.ops  # one lane, so products come in order
-
-    def linear(x: mx.array, weight: Any, add: mx.array | None = None) -> mx.array:
-        name = names.get(id(weight), "")
-        y = plain.linear(plain.gelu(hidden.pop()) if ".linear2." in name else x, weight, add)
-        if ".linear1." in name:
-            hidden.append(y)
-        return y
-
-    ops = copy.copy(plain)
-    vars(ops)["linear"] = linear
-    return replace(model, ops=ops)
+class _GeluInHead(Model):
+    def head_mlp(self, name: str, x: mx.array, attended: mx.array) -> mx.array:
+        x = x + self._linear(attended, name + "self_attn.out_proj.")
+        hidden = self.ops.gelu(self._linear(self._biased_norm(x, name + "norm2."), name + "linear1."))
+        return x + self._linear(hidden, name + "linear2.")
 
 
 MISTAKES: dict[str, Callable[[Model], Model]] = {
     "wrong local theta": _wrong_theta,
     "window off by one": _narrow_window,
-    "GELU in the head": _gelu_in_head,
+    "GELU in the head": lambda model: _GeluInHead(model.config, model.weights, model.ops),
 }

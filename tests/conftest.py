@@ -8,9 +8,12 @@ from hypothesis import settings
 
 import laya_mlx
 from laya_mlx.cli import main
+from laya_mlx.engine import device
 from tests import tiny
 
 os.environ["MLX_ENABLE_TF32"] = "0"  # some GPUs otherwise round float32 products to ten bits
+# Or the tiny models here would never meet a GPU.
+SMALLEST_FOR_GPU, device.SMALLEST_FOR_GPU = device.SMALLEST_FOR_GPU, 0
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 

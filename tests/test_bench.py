@@ -10,6 +10,7 @@ from bench.peers import OURS, STRATEGIES, Contender, Process
 from bench.tables import sections, speedups
 from bench.workloads import WORKLOADS
 from laya_mlx import LayaError
+from laya_mlx.engine.device import has_gpu
 
 
 @pytest.fixture
@@ -60,11 +61,12 @@ def test_a_run_reports_every_strategy_with_a_table_json_and_a_plot(bench, tmp_pa
     result, report = bench("-w", "short", "--strategies", "--dtype", "float32")
     assert result.exit_code == 0, result.output
     [found] = report["checkpoints"].values()
-    assert [timing["setting"] for timing in found["timings"]] == ["", *STRATEGIES]
+    own_process = ["10 MB a buffer", *["on the CPU"] * has_gpu()]
+    assert [timing["setting"] for timing in found["timings"]] == ["", *own_process, *STRATEGIES]
     for timing in found["timings"]:
         assert len(timing["seconds"]) == 2 and timing["agrees"]
         assert timing["questions_per_s"] == pytest.approx(2 / sum(timing["seconds"]))
-    [ours] = found["contenders"]
+    ours = found["contenders"][0]
     assert ours["first_answer_s"] > ours["load_s"] and ours["memory_at_end"]["peak"] > 2**20
     assert (tmp_path / "bench.png").read_bytes().startswith(b"\x89PNG")
 
@@ -104,7 +106,7 @@ def test_reading_less_or_answering_nan_is_a_disagreement():
 
 
 def test_a_peer_is_judged_at_its_better_setting():
-    cells = [(OURS, "", 10), (OURS, "slack 0", 5), ("peer", "default", 50), ("peer", "tuned", 20)]
+    cells = [(OURS, "", 10), (OURS, "padding 0", 5), ("peer", "default", 50), ("peer", "tuned", 20)]
     timings = [{"workload": "w", "contender": who, "setting": how, "p50_ms": ms} for who, how, ms in cells]
     assert speedups(timings) == {"peer": {"w": 2.0}}
 

@@ -78,7 +78,7 @@ def test_weights_that_are_not_numbers_give_no_answer(copy):
 @pytest.mark.parametrize(
     ("name", "change"),
     [
-        ("rl_agent_config.json", {"option_layout": "parallel"}),
+        ("rl_agent_config.json", {"option_layout": "diagonal"}),
         ("rl_agent_config.json", {"head_layers": None}),
         ("rl_agent_config.json", {"max_len": "long"}),
         ("encoder/config.json", {"model_type": "bert"}),

@@ -1,5 +1,7 @@
 """Packing, the device's operations and the precision never change an answer beyond rounding."""
 
+from dataclasses import replace
+
 import mlx.core as mx
 import numpy as np
 import pytest
@@ -11,13 +13,19 @@ import laya_mlx
 from laya_mlx.checkpoint import Checkpoint
 from laya_mlx.checkpoint.temperatures import softmax
 from laya_mlx.checkpoint.write import convert
+from laya_mlx.engine import gpu
+from laya_mlx.engine.device import has_gpu
 from laya_mlx.engine.linux_cpu import ops as cpu
-from laya_mlx.engine.linux_cpu.parallel import ParallelOps
-from laya_mlx.engine.model_runner import GPU_POLICY
+from laya_mlx.engine.linux_cpu.parallel import ParallelModel, ParallelOps
+from laya_mlx.engine.model_runner import ModelRunner
 from laya_mlx.engine.packing import Policy, balance, group
+from laya_mlx.model.heads import Model
 from laya_mlx.model.ops import Ops
 from laya_mlx.types import Row
 from tests import tiny
+
+DEVICE = mx.gpu if has_gpu() else mx.cpu
+linux_cpu = pytest.mark.skipif(has_gpu(), reason="this path is for Linux without a GPU")
 
 
 def rows_of(lengths):
@@ -37,18 +45,23 @@ def odds(agent, rows):
 
 
 def placed(checkpoint, policy, ops=None, dtype="float32"):
-    agent = laya_mlx.load(
-        checkpoint, "cpu" if isinstance(ops, cpu.CpuOps) else None, dtype=dtype, exact_dtype=True
+    """An agent on other operations. Stock ones run on a GPU, where there is one."""
+    agent = laya_mlx.load(checkpoint, dtype=dtype, exact_dtype=True)
+    runner, ops = agent.model_runner, ops or Ops(DEVICE)
+    model = (ParallelModel if isinstance(ops, cpu.CpuOps) else Model)(
+        runner.model.config, runner.model.weights, ops
     )
-    agent.model_runner.policy = policy
-    agent.model_runner.model.ops = ops or agent.model_runner.model.ops
+    if isinstance(ops, ParallelOps):
+        agent.model_runner = replace(runner, model=model, policy=policy, ops=ops)
+    else:
+        agent.model_runner = ModelRunner(model, runner.embeddings, policy, runner.dtype)
     return agent
 
 
 @pytest.fixture(scope="module")
 def plain(checkpoint):
     """One row a pass, on stock operations with the window spelt out."""
-    return placed(checkpoint, Policy(tokens=1, max_padding=0), Ops(banded=True))
+    return placed(checkpoint, Policy(tokens=1, max_padding=0), Ops(DEVICE, banded=True))
 
 
 @pytest.fixture(scope="module")
@@ -63,9 +76,13 @@ def wide(tmp_path_factory):
     st.sampled_from([0, 40, 4096]),
     st.sampled_from([None, 1, 2, 3]),
 )
-def test_packing_never_changes_an_answer(checkpoint, plain, lengths, max_padding, lanes):
+def test_packing_never_changes_an_answer(checkpoint, plain, lengths, max_padding, threads):
     rows = rows_of(lengths)
-    packed = placed(checkpoint, Policy(600, max_padding), Ops() if lanes is None else ParallelOps(lanes))
+    packed = placed(
+        checkpoint,
+        Policy(600, max_padding),
+        gpu.GpuOps(DEVICE) if threads is None or has_gpu() else ParallelOps(threads),
+    )
     np.testing.assert_allclose(odds(packed, rows), odds(plain, rows), atol=1e-4)
 
 
@@ -74,21 +91,34 @@ def test_packing_never_changes_an_answer(checkpoint, plain, lengths, max_padding
 def test_the_gpus_policy_holds_in_half_precision(checkpoint, plain, banded, dtype, tolerance):
     """Beside the short row, padding fills whole sliding windows."""
     rows = rows_of([8, 128, 160, 256])
-    half = placed(checkpoint, GPU_POLICY, Ops(banded=banded), dtype)
+    half = placed(checkpoint, gpu.POLICY, gpu.GpuOps(DEVICE, banded), dtype)
     assert 0 < np.abs(odds(half, rows) - odds(plain, rows)).max() < tolerance
 
 
+@linux_cpu
 @pytest.mark.parametrize(
     "lengths", [[40], [99], [230], [330], [300, 20], [70, 9, 9], [40, 30, 30, 30], [90, 80, 70, 60, 60]]
 )
-@pytest.mark.parametrize("lanes", [(1, True), (2, False), (2, True), (3, True)])
+@pytest.mark.parametrize("threads", [(1, True), (2, False), (2, True), (3, True)])
 @pytest.mark.parametrize("quantize", [False, True])
-def test_a_wide_model_shares_out_by_rows_tokens_heads_or_weights(wide, tmp_path, lengths, lanes, quantize):
+def test_a_wide_model_shares_out_by_rows_tokens_heads_or_weights(wide, tmp_path, lengths, threads, quantize):
     convert(Checkpoint(wide), tmp_path / "copy", "float16", quantize)
     shared, stock = (
-        placed(tmp_path / "copy", Policy(600, 32), ops) for ops in (ParallelOps(*lanes), cpu.CpuOps())
+        placed(tmp_path / "copy", Policy(600, 32), ops) for ops in (ParallelOps(*threads), cpu.CpuOps())
     )
     np.testing.assert_allclose(odds(shared, rows_of(lengths)), odds(stock, rows_of(lengths)), atol=1e-4)
+
+
+@pytest.mark.parametrize("lengths", [[8], [66], [300], [200, 130, 9]])
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-4), ("float16", 0.02)])
+def test_the_window_kernel_at_the_published_head_size_equals_a_mask(tmp_path, lengths, dtype, tolerance):
+    """On a Mac, this is the kernel that 18 of `english`'s 28 layers run."""
+    folder = tiny.build(tmp_path / "tiny", encoder={"hidden_size": 128, "num_attention_heads": 2})
+    windowed = placed(folder, gpu.POLICY, gpu.GpuOps(DEVICE), dtype)
+    masked = placed(folder, Policy(tokens=1, max_padding=0), Ops(mx.cpu, banded=True))
+    np.testing.assert_allclose(
+        odds(windowed, rows_of(lengths)), odds(masked, rows_of(lengths)), atol=tolerance
+    )
 
 
 def test_float16_stays_float16_until_the_scorer(checkpoint):
@@ -99,7 +129,7 @@ def test_float16_stays_float16_until_the_scorer(checkpoint):
             seen.append(x.dtype)
             return super().linear(x, weight, add)
 
-    placed(checkpoint, GPU_POLICY, Watching(), "float16").forward(rows_of([70, 9]))
+    placed(checkpoint, gpu.POLICY, Watching(DEVICE), "float16").forward(rows_of([70, 9]))
     assert seen == [mx.float16] * (len(seen) - 4) + [mx.float32] * 4
 
 
@@ -116,6 +146,7 @@ def test_huge_head_activations_do_not_overflow_float16(tmp_path):
     assert got.act == wanted.act
 
 
+@linux_cpu
 def test_the_cpus_polynomials_are_close_everywhere():
     x = mx.array(np.r_[np.linspace(-12, 12, 20_001), -3e4, 3e4, -1e12, 1e12].astype(np.float32))
     np.testing.assert_allclose(cpu.CpuOps().gelu(x), Ops().gelu(x), atol=3e-6, rtol=1e-6)
@@ -124,9 +155,9 @@ def test_the_cpus_polynomials_are_close_everywhere():
 
 
 @given(st.lists(st.integers(1, 500), min_size=1, max_size=60), st.integers(1, 8), st.integers(0, 300))
-def test_every_row_is_dealt_once_within_the_slack(lengths, lanes, max_padding):
+def test_every_row_is_in_one_shard_within_the_padding_allowed(lengths, threads, max_padding):
     lengths = sorted(lengths, reverse=True)
-    shards = balance(lengths, lanes)
+    shards = balance(lengths, threads)
     assert sorted(index for shard in shards for index in shard) == list(range(len(lengths)))
     for shard in shards:
         sizes = [lengths[index] for index in shard]

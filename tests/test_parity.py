@@ -8,6 +8,8 @@ import tokenizers
 from click.testing import CliRunner
 
 import laya_mlx
+from laya_mlx.engine.device import has_gpu
+from laya_mlx.engine.gpu import GpuOps
 from laya_mlx.model.config import Config
 from laya_mlx.pipeline.prompt import Prompt
 from parity import reference
@@ -65,7 +67,7 @@ def test_every_check_passes_and_every_planted_mistake_is_caught(parity, checkpoi
     checks = {name: check for (_, name), check in checks.items()}
     assert {name: check["result"] for name, check in checks.items()} == {
         **dict.fromkeys(["token ids and markers", "answers from logits", "float32", "float16"], "pass"),
-        **{name: "pass" for name in ["float32, GPU graph"] if name in checks},
+        **({} if has_gpu() else {"float32, GPU graph": "pass"}),
         **{f"planted: {name}": "caught" for name in MISTAKES},
         "8-bit weights": "measured",
     }
@@ -90,6 +92,27 @@ def test_a_wrong_model_fails_the_run(parity, checkpoint, records, monkeypatch):
     failed = {failure.split(":")[0] for failure in checks[str(checkpoint), "float32"]["failures"]}
     assert result.exit_code == 1
     assert "row of 129" in failed and "row of 65" not in failed
+
+
+def test_a_fault_in_the_gpus_operations_fails_the_run(parity, checkpoint, records, monkeypatch):
+    monkeypatch.setattr(GpuOps, "gate", lambda self, a, b: a * b)
+    result, checks = parity("--model", checkpoint, "--only", "float32", "--only", "gpu-graph")
+    failed = [name for (_, name), check in checks.items() if check["result"] == "FAIL"]
+    assert result.exit_code == 1 and failed == ["float32" if has_gpu() else "float32, GPU graph"]
+
+
+@pytest.mark.parametrize("width", [64, 320])  # a wide model's short rows take a path of their own on Linux
+def test_the_parallel_option_layout_matches_too(parity, tmp_path, records, width):
+    encoder = {"hidden_size": width, "num_attention_heads": max(2, width // 64)}
+    folder = tiny.build(tmp_path / "tiny", encoder=encoder, option_layout="parallel")
+    result, _ = parity("--model", folder, "--only", "float32", "--only", "gpu-graph")
+    assert result.exit_code == 0, result.output
+    [case] = [case for case in CASES if case.name == "twelve options"]
+    ours = laya_mlx.load(folder, dtype="float32").predict(case.state, case.questions)["answers"]
+    assert (
+        difference(json.loads(json.dumps(ours)), reference.records(folder, [case])[0]["answers"], 2e-4)
+        is None
+    )
 
 
 def test_a_mistake_that_goes_unnoticed_fails_the_run(parity, checkpoint, records, monkeypatch):

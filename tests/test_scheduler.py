@@ -40,8 +40,8 @@ def release():
     gate.set()
 
 
-def submit(program, names, most=None):
-    return scheduler.submit(program, [Row((name,), (0,), 0) for name in names], most)
+def submit(runner, names, most=None):
+    return scheduler.submit(runner, [Row((name,), (0,), 0) for name in names], most)
 
 
 def test_a_short_job_joins_the_first_batch_of_a_long_one(release):
@@ -162,7 +162,23 @@ def test_mlx_memory_stays_under_the_users_bound(checkpoint):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="MLX has Accelerate on a Mac")
-def test_the_fast_blas_needs_no_compiler_and_no_import_order(checkpoint):
-    before = "import mlx.core as mx; mx.eval(mx.ones((9, 9)) @ mx.ones((9, 9)))"
-    body = "agent.predict('late ' * 300, Q); print(agent.model_runner.blas.name)"
-    assert output(script(checkpoint, body, before), PATH="").startswith("OpenBLAS")
+def test_mlx_calls_the_fast_blas_with_no_compiler_and_in_any_import_order(checkpoint):
+    """Two BLASes add in different orders, so the last bits of a product say which one made it."""
+    before = """
+import mlx.core as mx, numpy as np
+a, b = np.random.default_rng(0).standard_normal((2, 600, 600), np.float32)
+def product():
+    return np.array(mx.matmul(mx.array(a), mx.array(b), stream=mx.cpu))
+shipped = product()
+"""
+    body = """
+        import ctypes
+        from laya_mlx.engine.linux_cpu.blas import openblas
+        laya_mlx.load(agent.checkpoint.folder, 'cpu').predict('late ' * 300, Q)
+        direct, one, zero = np.empty_like(a), ctypes.c_float(1), ctypes.c_float(0)
+        pa, pb, pc = (ctypes.c_void_p(x.ctypes.data) for x in (a, b, direct))
+        sgemm = openblas().library.scipy_cblas_sgemm
+        sgemm(101, 111, 111, 600, 600, 600, one, pa, 600, pb, 600, zero, pc, 600)
+        print(np.array_equal(product(), direct), np.array_equal(shipped, direct))
+    """
+    assert output(script(checkpoint, body, before), PATH="") == "True False"

@@ -12,6 +12,7 @@ import safetensors.numpy
 
 import laya_mlx
 from laya_mlx.data.labelled import read_examples
+from laya_mlx.engine import choose
 from laya_mlx.model.ops import Ops
 from laya_mlx.questions import parse_questions
 from laya_mlx.training.base_model import open_base_model
@@ -169,11 +170,11 @@ def test_a_killed_run_resumes_to_the_same_weights(cli, files, checkpoint, tmp_pa
     cli(*command, tmp_path / "whole")
     step, counts = Trainer.step, []
 
-    def dying(self, lessons, count, *rest):
+    def dying(self, rows, count, *rest):
         counts.append(count)
         if len(counts) == 10:
             raise KeyboardInterrupt
-        return step(self, lessons, count, *rest)
+        return step(self, rows, count, *rest)
 
     monkeypatch.setattr(Trainer, "step", dying)
     assert cli(*command, tmp_path / "out").exit_code == 1
@@ -208,28 +209,85 @@ def test_training_refuses_what_it_cannot_learn_from(cli, files, checkpoint, tmp_
     assert not list(tmp_path.glob("o*"))
 
 
-def lessons_of(files, start, recipe):
+def dataset_of(files, start, settings):
     parsed = parse_questions(ASKED)
-    return Dataset(read_examples(files[0], parsed), parsed, start.tok, 512, recipe)
+    return Dataset(read_examples(files[0], parsed), parsed, start.tok, 512, settings)
 
 
-def test_the_written_out_gradients_are_mlxs_own(files, checkpoint):
-    start = open_base_model(str(checkpoint))
-    drawn = lessons_of(files, start, TrainConfig()).draw(np.random.default_rng(0), training=True)
-    batch = sorted(drawn[::40], key=lambda lesson: -len(lesson.row.ids))
-    trainer = Trainer(replace(start.config, reach=8), start.weights, TrainConfig())
-    ours = mx.grad(trainer.loss)(trainer.weights, batch)
-    trainer.ops = Ops(banded=True)
-    for name, wanted in mx.grad(trainer.loss)(trainer.weights, batch).items():
+def gradients(files, checkpoint, ops=None, **config):
+    base = open_base_model(str(checkpoint))
+    drawn = dataset_of(files, base, TrainConfig()).draw(np.random.default_rng(0), training=True)
+    rows = sorted(drawn[::40], key=lambda row: -len(row.row.ids))
+    trainer = Trainer(
+        replace(base.config, reach=8, **config), base.weights, TrainConfig(), choose(None, None)[0]
+    )
+    trainer.ops = ops or trainer.ops
+    return trainer.gradients(rows)[1]
+
+
+def assert_same(found, wanted):
+    assert sum(bool(mx.abs(grad).max() > 1e-4) for grad in wanted.values()) > 0.9 * len(wanted)
+    for name, grad in wanted.items():
         np.testing.assert_allclose(
-            ours[name], wanted, atol=1e-5 + 1e-3 * float(mx.abs(wanted).max()), err_msg=name
+            found[name], grad, atol=1e-5 + 1e-3 * float(mx.abs(grad).max()), err_msg=name
         )
 
 
+@pytest.mark.parametrize("parallel", [False, True])
+def test_the_devices_gradients_are_those_of_plain_mlx_on_the_cpu(files, checkpoint, parallel):
+    """On Linux that checks the written-out derivatives, and on a GPU its backward kernels."""
+    found = gradients(files, checkpoint, parallel_options=parallel)
+    plain = gradients(files, checkpoint, Ops(mx.cpu, banded=True), parallel_options=parallel)
+    assert any(not np.array_equal(found[name], plain[name]) for name in plain), "both took the same path"
+    assert_same(found, plain)
+
+
+@pytest.mark.parametrize("limits", [{"PASS_VALUES": 64 * 150}, {"KEPT_BYTES": 0}])
+def test_accumulating_or_recomputing_saves_memory_and_changes_no_gradient(
+    files, checkpoint, monkeypatch, limits
+):
+    def measured():
+        mx.synchronize()
+        mx.reset_peak_memory()
+        before = mx.get_active_memory()
+        return gradients(files, checkpoint), mx.get_peak_memory() - before
+
+    wanted, whole = measured()
+    for name, value in limits.items():
+        monkeypatch.setattr(f"laya_mlx.training.trainer.{name}", value)
+    found, bounded = measured()
+    assert_same(found, wanted)
+    assert bounded < 0.75 * whole
+
+
+def test_the_python_calls_take_paths(files, student, tmp_path):
+    report = laya_mlx.distill(str(files[0]), str(files[2]), str(tmp_path / "a"), teacher=student, epochs=1)
+    assert report["held_out"]["answers"] > 0
+    laya_mlx.train(
+        files[0], ASKED, tmp_path / "b", model=tmp_path / "a", layers="head", epochs=0.1, device="cpu"
+    )
+    assert laya_mlx.load(tmp_path / "b").cfg["training"]["layers"] == 0
+    with pytest.raises(TypeError, match="epocs"):
+        laya_mlx.train(files[0], ASKED, tmp_path / "c", model=student, epocs=1)
+
+
+def test_a_model_trained_with_parallel_options_ignores_their_order(cli, files, student, tmp_path):
+    flags = ["--option-layout", "parallel", "--epochs", 6, "--patience", 8, "--learning-rate", 3e-4]
+    cli("train", *files, "-m", student, "-o", tmp_path / "out", *flags)
+    assert accuracy(tmp_path / "out") > 0.95
+
+    def spread(folder):
+        asked = {str(order): ASKED["team"] | {"option_order": order} for order in ([0, 1, 2], [2, 0, 1])}
+        agent = laya_mlx.load(folder, dtype="float32")
+        return np.ptp([agent.uncalibrated(["I reply"], one)[0][0] for one in parse_questions(asked)], 0).max()
+
+    assert spread(tmp_path / "out") < 1e-5 < spread(student)
+
+
 def test_thinned_negatives_carry_the_offset_that_restores_the_odds(files, checkpoint):
-    lessons = lessons_of(files, open_base_model(str(checkpoint)), TrainConfig(negatives=1))
+    rows = dataset_of(files, open_base_model(str(checkpoint)), TrainConfig(negatives=1))
     rng = np.random.default_rng(0)
-    nouls = [one for _ in range(20) for one in lessons.draw(rng, training=False) if one.row.qtype == 2]
+    nouls = [one for _ in range(20) for one in rows.draw(rng, training=False) if one.row.qtype == 2]
     noes = [one for one in nouls if one.target[0]]
     assert len(noes) == pytest.approx(len(nouls) / 2, rel=0.1)
     in_file = sum(not row["refund"] for row in messages(300))
@@ -238,13 +296,13 @@ def test_thinned_negatives_carry_the_offset_that_restores_the_odds(files, checkp
 
 def test_a_haystack_adds_only_noes_and_only_to_nouls(files, checkpoint):
     start = open_base_model(str(checkpoint))
-    for lesson in lessons_of(files, start, TrainConfig(haystack=1)).draw(
+    for drawn in dataset_of(files, start, TrainConfig(haystack=1)).draw(
         np.random.default_rng(0), training=True
     ):
-        text = start.tok.decode(lesson.row.ids).split("[SEP]")[2]
-        assert (text.count("I ") > 1) == (lesson.row.qtype == 2)
-        if lesson.row.qtype == 2:
-            true = start.tok.decode(lesson.row.ids[lesson.row.markers[lesson.target.argmax()] :]).startswith(
+        text = start.tok.decode(drawn.row.ids).split("[SEP]")[2]
+        assert (text.count("I ") > 1) == (drawn.row.qtype == 2)
+        if drawn.row.qtype == 2:
+            true = start.tok.decode(drawn.row.ids[drawn.row.markers[drawn.target.argmax()] :]).startswith(
                 "[MASK] true"
             )
             assert text.count("money") == true

@@ -24,10 +24,12 @@ def read_weights(checkpoint: Checkpoint) -> dict[str, Any]:
     }
 
 
-def cast(weight: Any, dtype: mx.Dtype) -> Any:
+def cast(weight: Any, dtype: mx.Dtype, device: mx.DeviceType | None = None) -> Any:
     if isinstance(weight, Quantized):
-        return Quantized(weight.values, weight.scales.astype(dtype), weight.biases.astype(dtype))
-    return weight.astype(dtype)
+        return Quantized(
+            weight.values, weight.scales.astype(dtype, device), weight.biases.astype(dtype, device)
+        )
+    return weight.astype(dtype, device)
 
 
 def dense(weight: Any, dtype: mx.Dtype) -> mx.array:
@@ -47,5 +49,5 @@ class Embeddings:
         start = checkpoint.data_start + entry["data_offsets"][0]
         self.table = np.ndarray(entry["shape"], f"<u{self.stored.size}", mapped, start)
 
-    def __call__(self, ids: np.ndarray, dtype: mx.Dtype) -> mx.array:
-        return mx.array(self.table[ids]).view(self.stored).astype(dtype)
+    def __call__(self, ids: np.ndarray, dtype: mx.Dtype, device: mx.DeviceType) -> mx.array:
+        return mx.array(self.table[ids]).view(self.stored, stream=device).astype(dtype, device)

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from .. import __version__
-from ..errors import LayaError
+from ..errors import LayaError, metal_errors
 
 COMMANDS = {
     "predict": "Answer questions about a text or a JSON state.",
@@ -40,7 +40,8 @@ class _Commands(click.Group):
 
         warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
         try:
-            return super().invoke(ctx)
+            with metal_errors():
+                return super().invoke(ctx)
         except BrokenPipeError:
             raise
         except (LayaError, OSError) as error:

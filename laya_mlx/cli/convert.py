@@ -23,7 +23,9 @@ def command(
     """
     from ..checkpoint import Checkpoint, locate
     from ..checkpoint.write import check_free, convert
+    from ..engine.device import prepare
 
+    prepare()
     check_free(output)
     convert(Checkpoint(locate(model, subfolder, revision)), output, dtype, bool(quantize))
     print_json({"output": str(output), "dtype": dtype} | ({"quantize": 8} if quantize else {}))

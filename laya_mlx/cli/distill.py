@@ -14,15 +14,9 @@ from .train_flags import train_flags
 @click.option("--words", metavar="MODEL", help="Whose embeddings to start from.  [default: the teacher's]")
 @click.option("--width", default=128, show_default=True, help="The student's width, a multiple of 64.")
 @click.option("--layers", default=2, show_default=True, help="The student's encoder layers.")
+@click.option("--device", help="gpu or cpu.  [default: a GPU if there is one]")
 def command(
-    examples: list[Any],
-    questions: dict[str, Any],
-    output: Path,
-    recipe: TrainConfig,
-    teacher: str | None,
-    words: str | None,
-    width: int,
-    layers: int,
+    examples: list[Any], questions: dict[str, Any], output: Path, recipe: TrainConfig, **keywords: Any
 ) -> None:
     """Train a small student that answers only your questions, on the texts in FILE.
 
@@ -32,10 +26,6 @@ def command(
     Example:
       laya-mlx distill messages.csv --questions questions.json --teacher tuned --output student
     """
-    from ..agent import load
-    from ..training.distill import Student, distill
+    from ..training.distill import distill
 
-    report = distill(
-        load(teacher) if teacher else None, examples, questions, output, recipe, Student(width, layers, words)
-    )
-    print_json({"output": str(output)} | report)
+    print_json({"output": str(output)} | distill(examples, questions, output, **vars(recipe) | keywords))

@@ -1,9 +1,9 @@
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import click
 
+from ..model.config import OPTION_LAYOUTS
 from ..training.config import TrainConfig
 from .shared import print_json
 from .train_flags import train_flags
@@ -19,15 +19,14 @@ from .train_flags import train_flags
 )
 @click.option("--keep-layers", type=int, help="Drop the encoder's layers past the first N, for speed.")
 @click.option("--max-len", type=click.IntRange(16, 8192), help="Tokens in a row.  [default: the model's]")
+@click.option(
+    "--option-layout",
+    type=click.Choice(OPTION_LAYOUTS),
+    help="'parallel' makes the options' order irrelevant.  [default: the model's]",
+)
+@click.option("--device", help="gpu or cpu.  [default: a GPU if there is one]")
 def command(
-    examples: list[Any],
-    questions: dict[str, Any],
-    output: Path,
-    recipe: TrainConfig,
-    model: str,
-    layers: str,
-    keep_layers: int | None,
-    max_len: int | None,
+    examples: list[Any], questions: dict[str, Any], output: Path, recipe: TrainConfig, **keywords: Any
 ) -> None:
     """Fine-tune on FILE, a table with a text column and a column for each question.
 
@@ -37,16 +36,6 @@ def command(
     Example:
       laya-mlx train tickets.csv --questions questions.json --layers 6 --output tuned
     """
-    from ..training.base_model import open_base_model
     from ..training.train import train
 
-    named = {"head": 0, "all": None}
-    if layers not in named and not layers.isdecimal():
-        raise click.BadParameter("use head, all or a number", param_hint="--layers")
-    recipe = replace(recipe, layers=named[layers] if layers in named else int(layers))
-    start = open_base_model(model, recipe.seed)
-    if keep_layers is not None:
-        start = start.shortened(keep_layers)
-    if max_len:
-        start.cfg["max_len"] = max_len
-    print_json({"output": str(output)} | train(start, examples, questions, output, recipe))
+    print_json({"output": str(output)} | train(examples, questions, output, **vars(recipe) | keywords))

@@ -119,7 +119,7 @@ def embed_fn_from_agent(agent: Any, max_length: int = 512, batch_size: int = 32)
 
     The encoder was not trained for this; a real embedding model shortlists better.
     """
-    from ..engine.embed import summed_states
+    from ..engine import summed_states
 
     if not hasattr(agent, "model_runner"):
         raise InputError("embed_fn_from_agent takes an Agent; from a Router, use router.load(name)")

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+NARROW = 256  # a model up to this wide spends its time between products, not in them
+
 
 @dataclass(frozen=True)
 class Policy:
@@ -10,23 +12,28 @@ class Policy:
     max_padding: int  # padding tokens that are cheaper than one more attention call
 
 
-def balance(lengths: Sequence[int], lanes: int) -> list[list[int]]:
-    """The indices of falling `lengths` for each lane, or all in one hand if they share out unevenly."""
-    shards: list[list[int]] = [[] for _ in range(lanes)]
-    loads = [0] * lanes
+def cpu_policy(width: int, threads: int = 1) -> Policy:
+    """Passes that stay in cache. The narrower the model, the cheaper its attention is to pad."""
+    return Policy(tokens=threads * 2**19 // width, max_padding=32 if width > NARROW else 64)
+
+
+def balance(lengths: Sequence[int], threads: int) -> list[list[int]]:
+    """The indices of falling `lengths` for each thread, or all in one shard if they share out unevenly."""
+    shards: list[list[int]] = [[] for _ in range(threads)]
+    loads = [0] * threads
     for index, length in enumerate(lengths):
-        lane = loads.index(min(loads))
-        shards[lane].append(index)
-        loads[lane] += length
-    return shards if sum(loads) >= 0.8 * max(loads) * lanes and min(loads) else [list(range(len(lengths)))]
+        thread = loads.index(min(loads))
+        shards[thread].append(index)
+        loads[thread] += length
+    return shards if sum(loads) >= 0.8 * max(loads) * threads and min(loads) else [list(range(len(lengths)))]
 
 
 def shares(size: int, count: int) -> list[slice]:
-    return [slice(size * lane // count, size * (lane + 1) // count) for lane in range(count)]
+    return [slice(size * thread // count, size * (thread + 1) // count) for thread in range(count)]
 
 
 def group(lengths: Sequence[int], max_padding: int) -> list[slice]:
-    """Runs of falling `lengths`, each needing at most `slack` tokens of padding."""
+    """Runs of falling `lengths`, each needing at most `max_padding` tokens of padding."""
     starts, padding = [0], 0
     for index, length in enumerate(lengths):
         padding += lengths[starts[-1]] - length

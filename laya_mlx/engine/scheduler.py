@@ -1,4 +1,4 @@
-"""The one thread that owns MLX. Callers queue rows; whatever is waiting forms the next batch."""
+"""The one thread that runs predictions. Callers queue rows; whatever is waiting forms the next batch."""
 
 import atexit
 import os
@@ -80,7 +80,7 @@ class Scheduler:
                 if self.stopping:
                     break
             self._call() if self.calls else self._step()
-        thread_pool.dismiss()
+        thread_pool.shutdown()
         mx.clear_streams()
 
     def _call(self) -> None:

@@ -2,54 +2,72 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, pairwise
 
 import mlx.core as mx
 import numpy as np
 
 from ..types import Row
+from .config import Config
+
+
+@dataclass
+class Group:
+    """Rows that share one attention call, padded to the longest by repeating a real item."""
+
+    shape: tuple[int, int]  # rows, longest
+    take: slice | mx.array  # its items among the packed ones: a slice where there is no padding
+    real: mx.array | None  # [rows, 1, 1, longest], where there is padding
+    # Under the parallel option layout only:
+    positions: mx.array | None = None  # [rows * longest]
+    masks: dict[int | None, mx.array] | None = None  # [rows, 1, longest, longest], by a layer's reach
+
+    def sight(self, reach: int | None) -> tuple[mx.array | None, int | None]:
+        """The keys that an encoder layer may see, and the reach that is still to be applied to them."""
+        return (self.masks[reach], None) if self.masks else (self.real, reach)
 
 
 class Layout:
-    """Moves between packed items, [items, width], and groups of rows, [rows, longest, width] each.
+    """Moves between packed items, [items, width], and groups of rows, [rows, heads, longest, head size]."""
 
-    A group whose rows are of one length is a reshape. Any other is padded by repeating a real item.
-    """
-
-    def __init__(self, groups: Sequence[Sequence[int]]) -> None:
-        self.shapes = [(len(lengths), max(lengths)) for lengths in groups]
-        self.takes: list[slice | mx.array] = []
-        self.visible: list[mx.array | None] = []  # [rows, 1, 1, longest], where there is padding
+    def __init__(self, groups: Sequence[Sequence[int]], device: mx.DeviceType) -> None:
+        """`groups` holds the lengths of each group's rows."""
+        self.device, self.groups = device, []
         real, start = [], 0
         for lengths in groups:
             counts = np.array(lengths)[:, None]
             places = np.arange(counts.max())
             seen: np.ndarray = places < counts
+            shape = len(lengths), len(places)
             if seen.all():
-                self.takes.append(slice(start, start + seen.size))
-                self.visible.append(None)
+                self.groups.append(Group(shape, slice(start, start + seen.size), None))
             else:
-                firsts = start + counts.cumsum()[:, None] - counts
-                self.takes.append(
-                    mx.array((firsts + np.minimum(places, counts - 1)).ravel().astype(np.uint32))
-                )
-                self.visible.append(mx.array(seen[:, None, None]))
+                take = start + counts.cumsum()[:, None] - counts + np.minimum(places, counts - 1)
+                self.groups.append(Group(shape, _indices(take.ravel()), mx.array(seen[:, None, None])))
             real.append(seen.ravel())
             start += sum(lengths)
         kept = np.concatenate(real)
-        self.real = None if kept.all() else mx.array(np.flatnonzero(kept).astype(np.uint32))
+        self.real = None if kept.all() else _indices(np.flatnonzero(kept))
 
-    def split(self, x: mx.array, heads: int, parts: int = 1) -> list[mx.array]:
-        """[items, parts * width] to, for each group, [rows, parts * heads, longest, width / heads]."""
+    def split(self, x: mx.array, head_size: int) -> list[mx.array]:
+        on = self.device
         return [
-            x[take].reshape(*shape, parts * heads, -1).transpose(0, 2, 1, 3)
-            for take, shape in zip(self.takes, self.shapes, strict=True)
+            self._items(x, group.take)
+            .reshape(*group.shape, -1, head_size, stream=on)
+            .swapaxes(1, 2, stream=on)
+            for group in self.groups
         ]
 
     def join(self, groups: Iterable[mx.array]) -> mx.array:
-        flat = [x.transpose(0, 2, 1, 3).reshape(-1, x.shape[1] * x.shape[3]) for x in groups]
-        x = mx.concatenate(flat) if len(flat) > 1 else flat[0]
-        return x if self.real is None else x[self.real]
+        on = self.device
+        flat = [x.swapaxes(1, 2, stream=on).reshape(-1, x.shape[1] * x.shape[3], stream=on) for x in groups]
+        x = mx.concatenate(flat, stream=on) if len(flat) > 1 else flat[0]
+        return x if self.real is None else self._items(x, self.real)
+
+    def _items(self, x: mx.array, take: slice | mx.array) -> mx.array:
+        if not isinstance(take, slice):
+            return mx.take(x, take, axis=0, stream=self.device)
+        return x if len(self.groups) == 1 else mx.split(x, [take.start, take.stop], stream=self.device)[1]
 
 
 @dataclass
@@ -62,9 +80,11 @@ class Batch:
     firsts: mx.array  # [rows]: each row's first token, among the picks
     slots: mx.array  # [rows, options]: each option's marker, among the picks
     used: mx.array  # [rows, options]
+    even_log_p: mx.array  # [rows, 1]: an option's log-probability if all were equally likely
+    option_share: mx.array  # [rows, 1]: the number of options, over 255
 
     @classmethod
-    def of(cls, groups: Sequence[Sequence[Row]]) -> "Batch":
+    def of(cls, groups: Sequence[Sequence[Row]], config: Config, device: mx.DeviceType) -> "Batch":
         rows = list(chain.from_iterable(groups))
         lengths = np.array([len(row.ids) for row in rows])
         options = np.array([len(row.markers) for row in rows])
@@ -73,13 +93,43 @@ class Batch:
         firsts = (options + 1).cumsum() - options - 1
         places = np.arange(max(2, options.max()))
         used: np.ndarray = places < options[:, None]
+        counted = np.maximum(options, 2).astype(np.float32)[:, None]
+        tokens = Layout([[len(row.ids) for row in group] for group in groups], device)
+        if config.parallel_options:
+            for group, members in zip(tokens.groups, groups, strict=True):
+                _lay_options_in_parallel(group, members, config.reach)
         return cls(
             ids=np.fromiter(chain.from_iterable(row.ids for row in rows), np.int32, lengths.sum()),
-            qtypes=mx.array(np.repeat(np.array([row.qtype for row in rows], np.uint32), lengths)),
-            tokens=Layout([[len(row.ids) for row in group] for group in groups]),
-            picks=mx.array(picks.astype(np.uint32)),
-            picked=Layout([[len(row.markers) + 1 for row in group] for group in groups]),
-            firsts=mx.array(firsts.astype(np.uint32)),
-            slots=mx.array((firsts[:, None] + used * (places + 1)).astype(np.uint32)),
+            qtypes=_indices(np.repeat([row.qtype for row in rows], lengths)),
+            tokens=tokens,
+            picks=_indices(picks),
+            picked=Layout([[len(row.markers) + 1 for row in group] for group in groups], device),
+            firsts=_indices(firsts),
+            slots=_indices(firsts[:, None] + used * (places + 1)),
             used=mx.array(used),
+            even_log_p=mx.array(-np.log(counted)),
+            option_share=mx.array(counted / 255),
         )
+
+
+def _indices(values: np.ndarray) -> mx.array:
+    return mx.array(values.astype(np.uint32))
+
+
+def _lay_options_in_parallel(group: Group, rows: Sequence[Row], reach: int) -> None:
+    """Every option starts at one position and sees no other, so their order cannot matter."""
+    positions, owners = np.zeros(group.shape, np.int16), np.zeros(group.shape, np.int16)  # owner 0: all
+    for (ids, markers, _), position, owner in zip(rows, positions, owners, strict=True):
+        first = markers[0]
+        # The separator that opens the options also closes them, unless the row was cut there.
+        end = (*ids, ids[first - 1]).index(ids[first - 1], markers[-1])
+        position[:first] = np.arange(first)
+        for number, (start, stop) in enumerate(pairwise((*markers, end)), 1):
+            position[start:stop], owner[start:stop] = np.arange(first, first + stop - start), number
+        position[end : len(ids)] = position.max() + 1 + np.arange(len(ids) - end)
+    asking, seen = owners[:, None, :, None], owners[:, None, None, :]
+    real = np.arange(group.shape[1]) < np.array([len(row.ids) for row in rows])[:, None, None, None]
+    visible = ((asking == seen) | (asking == 0) | (seen == 0)) & real
+    near = np.abs(positions[:, None, :, None] - positions[:, None, None, :]) <= reach
+    group.positions = mx.array(positions.ravel().astype(np.int32))
+    group.masks = {None: mx.array(visible), reach: mx.array(visible & near)}

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 EMBEDDINGS = "encoder.embeddings.tok_embeddings.weight"
+OPTION_LAYOUTS = ("sequential", "parallel")
 _REQUIRED_VALUES = {
     "model_type": "modernbert",
     "hidden_activation": "gelu",
@@ -28,6 +29,16 @@ class Config:
     positions: int
     head_layers: int
     actions: int
+    parallel_options: bool = False  # options share their positions, and cannot see each other
+
+    @property
+    def head_size(self) -> int:
+        return self.width // self.heads
+
+    @property
+    def decision_head_size(self) -> int:
+        """Of attention in the head layers, which the reference derives from the width."""
+        return self.width // max(1, self.width // 64)
 
     @classmethod
     def of(cls, encoder: Mapping[str, Any], agent: Mapping[str, Any]) -> "Config":
@@ -35,10 +46,8 @@ class Config:
         for key, value in _REQUIRED_VALUES.items():
             if encoder.get(key, value) != value:
                 raise ValueError(f"{key} is {encoder[key]!r}, and only {value!r} is supported")
-        if agent.get("option_layout", "sequential") != "sequential":
-            raise ValueError(
-                f"option_layout is {agent['option_layout']!r}, and only 'sequential' is supported"
-            )
+        if (layout := agent.get("option_layout", "sequential")) not in OPTION_LAYOUTS:
+            raise ValueError(f"option_layout is {layout!r}, and must be 'sequential' or 'parallel'")
         layers, every = encoder["num_hidden_layers"], encoder.get("global_attn_every_n_layers", 3)
         kinds = encoder.get("layer_types") or [
             "sliding_attention" if layer % every else "full_attention" for layer in range(layers)
@@ -60,6 +69,7 @@ class Config:
             positions=encoder.get("max_position_embeddings", 8192),
             head_layers=agent["head_layers"],
             actions=len(agent.get("act_costs", {})) + 1,
+            parallel_options=layout == "parallel",
         )
 
     def shapes(self) -> dict[str, tuple[int, ...]]:

@@ -1,6 +1,7 @@
-"""The ModernBERT encoder, which mmBERT shares."""
+"""The ModernBERT encoder, which mmBERT shares. States are packed: [tokens, width]."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import mlx.core as mx
@@ -12,40 +13,50 @@ from .ops import Ops
 Weights = Mapping[str, Any]  # by upstream name
 
 
-def encode(config: Config, weights: Weights, ops: Ops, x: mx.array, layout: Layout) -> mx.array:
-    """From embeddings to final states, both [tokens, width]."""
+@dataclass
+class Encoder:
+    config: Config
+    weights: Weights
+    ops: Ops
 
-    def w(name: str) -> Any:
-        return weights[f"encoder.{name}.weight"]
+    def encode(self, embeddings: mx.array, layout: Layout) -> mx.array:
+        x = self._norm(embeddings, "embeddings.norm")
+        for index in range(len(self.config.local)):
+            x = self.layer(index, x, layout)
+        return self._norm(x, "final_norm")
 
-    def norm(x: mx.array, name: str) -> mx.array:
-        return ops.norm(x, w(name), None, config.eps)
+    def layer(self, index: int, x: mx.array, layout: Layout) -> mx.array:
+        attended = self.attention(index, self.qkv(index, x), layout)
+        return self.mlp(index, x, attended)
 
-    def layer(x: mx.array, index: int, local: bool) -> mx.array:
-        name = f"layers.{index}"
+    def qkv(self, index: int, x: mx.array) -> mx.array:
+        """Queries, then keys, then values: [tokens, 3 * width]."""
+        if index:  # the first layer's input has just been normalised
+            x = self._norm(x, f"layers.{index}.attn_norm")
+        return self.ops.linear(x, self._weight(f"layers.{index}.attn.Wqkv"))
+
+    def attention(self, index: int, qkv: mx.array, layout: Layout) -> mx.array:
+        """Attention within each row, a group of rows at a time: [tokens, width]."""
+        config, ops = self.config, self.ops
+        local = config.local[index]
         theta, reach = (config.local_theta, config.reach) if local else (config.global_theta, None)
-
-        def project(x: mx.array) -> mx.array:
-            return ops.linear(norm(x, f"{name}.attn_norm") if index else x, w(f"{name}.attn.Wqkv"))
-
-        def attend(group: mx.array, visible: mx.array | None) -> mx.array:
+        attended = []
+        for group, x in zip(layout.groups, layout.split(qkv, config.head_size), strict=True):
+            qk, v = ops.split_heads(x, 2, 1)  # [rows, heads, length, head size]
             # Positions restart in each row, so its neighbours cannot shift it.
-            qk, v = mx.split(group, [group.shape[1] // 3 * 2], axis=1)
-            q, k = mx.split(ops.rope(qk, theta), 2, axis=1)
-            return ops.attend(q, k, v, visible, reach)
+            q, k = ops.split_heads(ops.rope(qk, theta, group.positions), 1, 1)
+            attended.append(ops.attend(q, k, v, *group.sight(reach)))
+        return layout.join(attended)
 
-        def mix(heads: int, qkv: mx.array) -> mx.array:
-            return layout.join(map(attend, layout.split(qkv, heads, 3), layout.visible))
+    def mlp(self, index: int, x: mx.array, attended: mx.array) -> mx.array:
+        """Add attention's output to the residual stream, and then the gated MLP's."""
+        ops, name = self.ops, f"layers.{index}"
+        x = ops.linear(attended, self._weight(f"{name}.attn.Wo"), x)
+        hidden = ops.gated(self._norm(x, f"{name}.mlp_norm"), self._weight(f"{name}.mlp.Wi"))
+        return ops.linear(hidden, self._weight(f"{name}.mlp.Wo"), x)
 
-        def finish(x: mx.array, mixed: mx.array) -> mx.array:
-            x = ops.linear(mixed, w(f"{name}.attn.Wo"), x)
-            hidden = ops.gated(norm(x, f"{name}.mlp_norm"), w(f"{name}.mlp.Wi"))
-            return ops.linear(hidden, w(f"{name}.mlp.Wo"), x)
+    def _weight(self, name: str) -> Any:
+        return self.weights[f"encoder.{name}.weight"]
 
-        mixed = ops.by_heads(mix, config.heads, config.width, ops.by_tokens(project, x))
-        return ops.by_tokens(finish, x, mixed)
-
-    x = norm(x, "embeddings.norm")
-    for index, local in enumerate(config.local):
-        x = layer(x, index, local)
-    return norm(x, "final_norm")
+    def _norm(self, x: mx.array, name: str) -> mx.array:
+        return self.ops.norm(x, self._weight(name), None, self.config.eps)

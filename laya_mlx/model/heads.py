@@ -1,81 +1,88 @@
-"""The decision heads: from the encoder's states to option logits and action logits."""
-
-from dataclasses import dataclass
+"""A Laya model: the encoder, and the heads that turn its states into option logits and action logits."""
 
 import mlx.core as mx
 
-from .batch import Batch
-from .config import Config
-from .encoder import Weights, encode
-from .ops import Ops, rows
+from .batch import Batch, Layout
+from .encoder import Encoder
 
 UNUSED = -1e4  # the logit of an option slot that a row does not fill
+_EPS = 1e-5
 
 
-@dataclass
-class Model:
-    config: Config
-    weights: Weights
-    ops: Ops
-
+class Model(Encoder):
     def __call__(self, embeddings: mx.array, batch: Batch) -> tuple[mx.array, mx.array]:
         """Option logits, [rows, options], and action logits, [rows, actions], in float32."""
-        x = encode(self.config, self.weights, self.ops, embeddings, batch.tokens)
-        x = x + self.weights["type_emb.weight"][batch.qtypes]
-        for index in range(self.config.head_layers - 1):
-            x = self._layer(x, f"head.layers.{index}.", batch, last=False)
-        if self.config.head_layers:
-            x = self._layer(x, f"head.layers.{self.config.head_layers - 1}.", batch, last=True)
-        else:
-            x = x[batch.picks]
-        x = x.astype(mx.float32)  # few tokens are left, and action logits reach the thousands
-        hidden = self.ops.gelu(self._linear(self._norm(x, "scorer.0."), "scorer.1."))
-        logits = mx.where(batch.used, self._linear(hidden, "scorer.3.")[:, 0][batch.slots], UNUSED)
-        features = mx.concatenate([x[batch.firsts], _summary(logits, batch.used)], axis=1)
-        return logits, self._linear(self.ops.gelu(self._linear(features, "act_head.0.")), "act_head.2.")
+        ops = self.ops
+        x = self.encode(embeddings, batch.tokens)
+        x = ops.add(x, ops.take(self.weights["type_emb.weight"], batch.qtypes))
+        for index in range(self.config.head_layers):
+            x = self.head_layer(index, x, batch)
+        if not self.config.head_layers:
+            x = ops.take(x, batch.picks)
+        x = x.astype(mx.float32, ops.device)  # few tokens are left, and action logits reach the thousands
+        logits = self.scorer(x, batch)
+        return logits, self.act_head(ops.take(x, batch.firsts), logits, batch)
 
-    def _layer(self, x: mx.array, name: str, batch: Batch, last: bool) -> mx.array:
+    def head_layer(self, index: int, x: mx.array, batch: Batch) -> mx.array:
         """A pre-norm transformer layer. The last one is only worked out at the tokens that are read."""
-        ops, d, tokens = self.ops, self.config.width, batch.tokens
-        weight, bias = (self.weights[f"{name}self_attn.in_proj_{part}"] for part in ("weight", "bias"))
-        normed = asking = self._norm(x, name + "norm1.")
-        layout = tokens
-        if last:
-            x, asking, layout = x[batch.picks], normed[batch.picks], batch.picked
+        name, width = f"head.layers.{index}.", self.config.width
+        normed = asking = self._biased_norm(x, name + "norm1.")
+        queries = batch.tokens
+        if index == self.config.head_layers - 1:
+            x, asking = self.ops.take(x, batch.picks), self.ops.take(normed, batch.picks)
+            queries = batch.picked
+        q = self.head_projection(name, slice(0, width), asking)
+        kv = self.head_projection(name, slice(width, 3 * width), normed)
+        return self.head_mlp(name, x, self.head_attention(q, kv, queries, batch.tokens))
 
-        def project(x: mx.array, part: slice) -> mx.array:
-            return ops.by_tokens(lambda x: ops.linear(x, rows(weight, part), bias[part]), x)
+    def head_projection(self, name: str, part: slice, x: mx.array) -> mx.array:
+        """`part` of the packed projection to queries, keys and values."""
+        weight, bias = (self.weights[f"{name}self_attn.in_proj_{kind}"] for kind in ("weight", "bias"))
+        return self.ops.linear(x, self.ops.rows(weight, part), self.ops.rows(bias, part))
 
-        def attend(pair: mx.array, q: mx.array, visible: mx.array | None) -> mx.array:
-            k, v = mx.split(pair, 2, axis=1)
-            return ops.attend(q, k, v, visible)
+    def head_attention(self, q: mx.array, kv: mx.array, queries: Layout, keys: Layout) -> mx.array:
+        """No positions and no window: each query sees its whole row."""
+        size, attended = self.config.decision_head_size, []
+        for group, asking, pair in zip(
+            keys.groups, queries.split(q, size), keys.split(kv, size), strict=True
+        ):
+            k, v = self.ops.split_heads(pair, 1, 1)
+            attended.append(self.ops.attend(asking, k, v, group.real))
+        return queries.join(attended)
 
-        def mix(heads: int, q: mx.array, kv: mx.array) -> mx.array:
-            return layout.join(
-                map(attend, tokens.split(kv, heads, 2), layout.split(q, heads), tokens.visible)
-            )
+    def head_mlp(self, name: str, x: mx.array, attended: mx.array) -> mx.array:
+        ops = self.ops
+        x = ops.add(x, self._linear(attended, name + "self_attn.out_proj."))
+        hidden = ops.relu(self._linear(self._biased_norm(x, name + "norm2."), name + "linear1."))
+        return ops.add(x, self._linear(hidden, name + "linear2."))
 
-        def finish(x: mx.array, mixed: mx.array) -> mx.array:
-            x = x + self._linear(mixed, name + "self_attn.out_proj.")
-            hidden = mx.maximum(self._linear(self._norm(x, name + "norm2."), name + "linear1."), 0)
-            return x + self._linear(hidden, name + "linear2.")
+    def scorer(self, x: mx.array, batch: Batch) -> mx.array:
+        """One logit at each option's marker."""
+        hidden = self.ops.gelu(self._linear(self._biased_norm(x, "scorer.0."), "scorer.1."))
+        scores = mx.take(self._linear(hidden, "scorer.3."), batch.slots, stream=self.ops.device)
+        return mx.where(batch.used, scores, UNUSED, stream=self.ops.device)
 
-        mixed = ops.by_heads(
-            mix, max(1, d // 64), d, project(asking, slice(d)), project(normed, slice(d, None))
+    def act_head(self, firsts: mx.array, logits: mx.array, batch: Batch) -> mx.array:
+        """Reads each row's first token, its top probability and margin, its entropy and its option count."""
+        on = self.ops.device
+        p = mx.softmax(logits, axis=1, stream=on)
+        *_, second, top = mx.split(
+            mx.sort(p, axis=1, stream=on), [p.shape[1] - 2, p.shape[1] - 1], 1, stream=on
         )
-        return ops.by_tokens(finish, x, mixed)
+        log_p = mx.log(mx.maximum(p, 1e-9, stream=on), stream=on)
+        entropy = mx.multiply(p, log_p, stream=on).sum(axis=1, keepdims=True, stream=on)
+        features = [
+            firsts,
+            top,
+            mx.subtract(top, second, stream=on),
+            mx.divide(entropy, batch.even_log_p, stream=on),
+            batch.option_share,
+        ]
+        hidden = self.ops.gelu(self._linear(mx.concatenate(features, axis=1, stream=on), "act_head.0."))
+        return self._linear(hidden, "act_head.2.")
 
     def _linear(self, x: mx.array, name: str) -> mx.array:
         return self.ops.linear(x, self.weights[name + "weight"], self.weights[name + "bias"])
 
-    def _norm(self, x: mx.array, name: str) -> mx.array:
-        return self.ops.norm(x, self.weights[name + "weight"], self.weights[name + "bias"], 1e-5)
-
-
-def _summary(logits: mx.array, used: mx.array) -> mx.array:
-    """The four features of each row's distribution that the action head reads."""
-    p = mx.softmax(logits, axis=1)
-    count = mx.maximum(used.sum(axis=1), 2).astype(mx.float32)
-    ranked = mx.sort(p, axis=1)
-    entropy = -(p * mx.log(mx.maximum(p, 1e-9))).sum(axis=1) / mx.log(count)
-    return mx.stack([ranked[:, -1], ranked[:, -1] - ranked[:, -2], entropy, count / 255], axis=1)
+    def _biased_norm(self, x: mx.array, name: str) -> mx.array:
+        return self.ops.norm(x, self.weights[name + "weight"], self.weights[name + "bias"], _EPS)

@@ -1,12 +1,18 @@
-"""The few operations that the model is written in, as stock MLX. A device may have faster ones."""
+"""The few operations that the model is written in, as stock MLX.
+
+Each call names its device. MLX's default device is one for the whole process, so relying on it, or
+switching it for a pass, would tie this model to whatever the host program's other threads are doing.
+"""
 
 import math
-from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import NamedTuple
+from itertools import accumulate
+from typing import Any, NamedTuple
 
 import mlx.core as mx
 import numpy as np
+
+GROUP = 64
 
 
 class Quantized(NamedTuple):
@@ -16,20 +22,8 @@ class Quantized(NamedTuple):
     scales: mx.array
     biases: mx.array
 
-    def rows(self, part: slice) -> "Quantized":
-        return Quantized(*(array[part] for array in self))
 
-
-GROUP = 64
 Matrix = mx.array | Quantized
-
-
-def rows(matrix: Matrix, part: slice) -> Matrix:
-    return matrix.rows(part) if isinstance(matrix, Quantized) else matrix[part]
-
-
-def height(matrix: Matrix) -> int:
-    return len(matrix.values if isinstance(matrix, Quantized) else matrix)
 
 
 @lru_cache(64)
@@ -38,51 +32,66 @@ def band(queries: int, keys: int, offset: int, reach: int) -> np.ndarray:
     return np.abs(np.arange(queries)[:, None] + offset - np.arange(keys)) <= reach
 
 
-def _gelu(x: mx.array) -> mx.array:
-    return x * (0.5 + 0.5 * mx.erf(x * math.sqrt(0.5)))
-
-
-def _gate(a: mx.array, b: mx.array) -> mx.array:
-    return _gelu(a) * b
-
-
 class Ops:
-    def __init__(self, fuse: bool = False, banded: bool = False) -> None:
-        """`fuse` compiles the activation into one kernel. `banded` spells a local window out as a mask."""
-        self._gate = mx.compile(_gate, shapeless=True) if fuse else _gate
-        self.banded = banded
+    def __init__(self, device: mx.DeviceType = mx.cpu, banded: bool = False) -> None:
+        """`banded` spells a local layer's window out as a mask."""
+        self.device, self.banded = device, banded
 
-    def fitted(self, lengths: Sequence[int], width: int) -> "Ops":
-        """The operations for one pass over rows of these lengths."""
-        return self
+    def add(self, a: mx.array, b: mx.array) -> mx.array:
+        return mx.add(a, b, stream=self.device)
 
-    def by_tokens(self, work: Callable[..., mx.array], *xs: mx.array) -> mx.array:
-        """`work` treats each token alone, so a device may share the tokens out."""
-        return work(*xs)
+    def take(self, x: mx.array, indices: mx.array) -> mx.array:
+        return mx.take(x, indices, axis=0, stream=self.device)
 
-    def by_heads(self, work: Callable[..., mx.array], heads: int, width: int, *xs: mx.array) -> mx.array:
-        """`work` treats each of the `heads` in `width` alone, so a device may share the heads out."""
-        return work(heads, *xs)
+    def rows(self, x: Any, part: slice) -> Any:
+        """`x[part]`, of an array or an 8-bit matrix."""
+        if isinstance(x, Quantized):
+            return Quantized(*(self.rows(array, part) for array in x))
+        if part == slice(0, len(x)):
+            return x
+        return mx.split(x, [part.start, part.stop], stream=self.device)[1]
+
+    def split_heads(self, x: mx.array, *shares: int) -> list[mx.array]:
+        """Cut [rows, heads, length, size] along its heads, in the ratio of `shares`."""
+        unit = x.shape[1] // sum(shares)
+        return list(mx.split(x, [unit * end for end in accumulate(shares[:-1])], axis=1, stream=self.device))
 
     def linear(self, x: mx.array, weight: Matrix, add: mx.array | None = None) -> mx.array:
         """x @ weight.T + add, where `add` is a bias or the residual stream."""
+        on = self.device
         if isinstance(weight, Quantized):
-            y = mx.quantized_matmul(x, *weight, group_size=GROUP, bits=8)
-            return y if add is None else y + add
-        return x @ weight.T if add is None else mx.addmm(add, x, weight.T)
+            y = mx.quantized_matmul(x, *weight, group_size=GROUP, bits=8, stream=on)
+            return y if add is None else self.add(y, add)
+        weight = weight.transpose(stream=on)
+        return mx.matmul(x, weight, stream=on) if add is None else mx.addmm(add, x, weight, stream=on)
 
     def norm(self, x: mx.array, weight: mx.array, bias: mx.array | None, eps: float) -> mx.array:
-        return mx.fast.layer_norm(x, weight, bias, eps)
+        return mx.fast.layer_norm(x, weight, bias, eps, stream=self.device)
+
+    def relu(self, x: mx.array) -> mx.array:
+        return mx.maximum(x, 0, stream=self.device)
 
     def gelu(self, x: mx.array) -> mx.array:
-        return _gelu(x)
+        on = self.device
+        erf = mx.erf(mx.multiply(x, math.sqrt(0.5), stream=on), stream=on)
+        return mx.multiply(x, mx.add(mx.multiply(erf, 0.5, stream=on), 0.5, stream=on), stream=on)
+
+    def gate(self, a: mx.array, b: mx.array) -> mx.array:
+        return mx.multiply(self.gelu(a), b, stream=self.device)
 
     def gated(self, x: mx.array, weight: Matrix) -> mx.array:
         """GELU of the projection's first half, times its second."""
-        return self._gate(*mx.split(self.linear(x, weight), 2, axis=-1))
+        return self.gate(*mx.split(self.linear(x, weight), 2, axis=-1, stream=self.device))
 
-    def rope(self, x: mx.array, theta: float) -> mx.array:
-        return mx.fast.rope(x, x.shape[-1], traditional=False, base=theta, scale=1.0, offset=0)
+    def rope(self, x: mx.array, theta: float, positions: mx.array | None = None) -> mx.array:
+        """Turn [rows, heads, length, size] by position: 0, 1, 2 and so on, unless `positions` are given."""
+        on, (rows, heads, length, size) = self.device, x.shape
+        if positions is None:
+            return mx.fast.rope(x, size, traditional=False, base=theta, scale=1.0, offset=0, stream=on)
+        # The kernel takes one offset for each row, so each token becomes a row.
+        x = x.swapaxes(1, 2, stream=on).reshape(-1, heads, 1, size, stream=on)
+        x = mx.fast.rope(x, size, traditional=False, base=theta, scale=1.0, offset=positions, stream=on)
+        return x.reshape(rows, length, heads, size, stream=on).swapaxes(1, 2, stream=on)
 
     def attend(
         self, q: mx.array, k: mx.array, v: mx.array, visible: mx.array | None, reach: int | None = None
@@ -92,8 +101,10 @@ class Ops:
         if reach is not None and length > reach + 1:
             if self.banded:
                 near = mx.array(band(length, length, 0, reach))
-                visible = near if visible is None else visible & near
+                visible = near if visible is None else mx.logical_and(visible, near, stream=self.device)
             else:
                 window = reach + 1
-        scale = q.shape[-1] ** -0.5
-        return mx.fast.scaled_dot_product_attention(q, k, v, scale=scale, mask=visible, window_size=window)
+        return self.attention_kernel(q, k, v, scale=q.shape[-1] ** -0.5, mask=visible, window_size=window)
+
+    def attention_kernel(self, q: mx.array, k: mx.array, v: mx.array, **settings: Any) -> mx.array:
+        return mx.fast.scaled_dot_product_attention(q, k, v, **settings, stream=self.device)

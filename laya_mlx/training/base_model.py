@@ -18,6 +18,7 @@ from ..files import read_json
 from ..model.config import EMBEDDINGS, Config
 
 _ENCODER_FILES = ("config.json", "tokenizer.json", "tokenizer_config.json", WEIGHTS)
+SMALLEST_WINDOW = 32  # tokens: a sentence or two. Training widens it to fit the longer texts
 NEW_HEADS = {"head_layers": 1, "max_len": 512, "head_max_len": 192, "act_costs": {"escalate": 0.5}}
 
 
@@ -81,7 +82,7 @@ def _from_encoder(name: str, folder: Path, seed: int) -> BaseModel:
     cfg = {
         "encoder": name if "/" in name and not Path(name).exists() else "modernbert",
         **NEW_HEADS,
-        "window": 32,
+        "window": SMALLEST_WINDOW,
     }
     read_header(folder / WEIGHTS)
     with checkpoint_errors(folder, "give a Laya checkpoint or a ModernBERT encoder"):
@@ -106,4 +107,5 @@ def fresh(name: str, shape: tuple[int, ...], rng: np.random.Generator) -> mx.arr
         return mx.ones(shape) if name.endswith("weight") else mx.zeros(shape)
     if any(part in name for part in ("Wo", "out_proj", "linear2", "type_emb", "act_head")):
         return mx.zeros(shape)
+    # 0.6 / sqrt(inputs) is about the spread of PyTorch's default for a linear layer.
     return mx.array(rng.standard_normal(shape, np.float32) * (0.6 * shape[1] ** -0.5))

@@ -1,15 +1,17 @@
 """The settings of a training run."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
 
 from ..errors import InputError
+
+_LAYERS = {"head": 0, "all": None}
 
 
 @dataclass(frozen=True)
 class TrainConfig:
-    layers: int | None = (
-        None  # encoder layers that learn, from the top: 0 for the head only, None for everything
-    )
+    layers: int | None = None  # encoder layers that learn, from the top: 0 for none, None for everything
     epochs: float = 3
     learning_rate: float = 5e-5
     batch_rows: int = 16
@@ -17,9 +19,7 @@ class TrainConfig:
     checks: int = 8  # validations in a run
     patience: int = 3  # validations without a gain before stopping
     negatives: float | None = None  # "no" rows for each "yes" row of a noul, in an epoch; None for all
-    fewest_options: int | None = (
-        None  # a larger choice shows a random share of its options, at least this many
-    )
+    fewest_options: int | None = None  # a larger choice shows a random share of its options, at least these
     dropout: float = 0.0  # the share of a state's tokens that a training row leaves out
     haystack: float = 0.0  # the share of a noul's training rows that are set among texts whose answer is "no"
     weight_decay: float = 0.01
@@ -33,6 +33,16 @@ class TrainConfig:
             raise InputError("validation, dropout and haystack must be shares between 0 and 1")
         if (self.layers or 0) < 0 or self.seed < 0:
             raise InputError("layers and seed cannot be negative")
+
+    def updated(self, keywords: Mapping[str, Any]) -> tuple["TrainConfig", dict[str, Any]]:
+        """These settings with those among `keywords`, and the other keywords."""
+        others = dict(keywords)
+        own = {name: others.pop(name) for name in vars(self) if name in others}
+        if isinstance(layers := own.get("layers"), str):
+            if layers not in _LAYERS and not layers.isdecimal():
+                raise InputError(f"layers must be 'head', 'all' or a number, not {layers!r}")
+            own["layers"] = _LAYERS[layers] if layers in _LAYERS else int(layers)
+        return replace(self, **own), others
 
 
 STUDENT = TrainConfig(

@@ -8,13 +8,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..checkpoint.tokenizer import Tokenizer
-from ..data.labelled import Example
+from ..data.labelled import Example, read_examples
 from ..errors import InputError, TooLongError
 from ..pipeline.prompt import Prompt
 from ..questions import Question
 from ..text import state_text
 from ..types import Ids, Row
 from .config import TrainConfig
+
+_CLEAR_NO = 0.05  # adding a text with a probability under this leaves another's label as it is
 
 
 class TrainingRow(NamedTuple):
@@ -31,7 +33,14 @@ class Pair:
     keep: float = 1.0  # the chance that an epoch has this pair, if its answer is "no"
 
 
-def split(examples: Sequence[Example], recipe: TrainConfig) -> tuple[list[Example], list[Example]]:
+def read_training_table(
+    table: Any, questions: list[Question], labels_required: bool, labels: Any = None, **keywords: Any
+) -> list[Example]:
+    """`labels` maps a question's id to its column, where that has another name."""
+    return read_examples(table, questions, labels_required=labels_required, label_columns=labels, **keywords)
+
+
+def split(examples: Sequence[Example], settings: TrainConfig) -> tuple[list[Example], list[Example]]:
     """Training and validation examples. Copies of one state stay on one side."""
     texts = [state_text(example.state) for example in examples]
     distinct = list(dict.fromkeys(texts))
@@ -39,9 +48,9 @@ def split(examples: Sequence[Example], recipe: TrainConfig) -> tuple[list[Exampl
         raise InputError(
             f"training needs at least 10 different labelled texts, and there are {len(distinct)}"
         )
-    count = min(len(distinct) - 1, max(1, round(len(distinct) * recipe.validation)))
+    count = min(len(distinct) - 1, max(1, round(len(distinct) * settings.validation)))
     held = {
-        distinct[index] for index in np.random.default_rng(recipe.seed).permutation(len(distinct))[:count]
+        distinct[index] for index in np.random.default_rng(settings.seed).permutation(len(distinct))[:count]
     }
     sides: tuple[list[Example], list[Example]] = [], []
     for example, text in zip(examples, texts, strict=True):
@@ -56,12 +65,12 @@ class Dataset:
         questions: Sequence[Question],
         tok: Tokenizer,
         max_len: int,
-        recipe: TrainConfig,
+        settings: TrainConfig,
     ) -> None:
-        self.max_len, self.recipe, self.stop = max_len, recipe, tuple(tok.encode("a.")[1:])
+        self.max_len, self.settings, self.stop = max_len, settings, tuple(tok.encode("a.")[1:])
         self.states = tok.encode_all(state_text(example.state) for example in examples)
         self.pairs: list[Pair] = []
-        self.hay: dict[Any, list[Ids]] = {}  # for each noul, the texts that are a clear "no"
+        self.negatives: dict[Any, list[Ids]] = {}  # for each noul, the texts that are a clear "no"
         for question in questions:
             prompt = Prompt.of(question, tok)
             pairs = [
@@ -79,48 +88,52 @@ class Dataset:
                     f"{max_len:,}. A label belongs to its whole text, so raise --max-len or split that text"
                 )
             if question.type == "noul":
-                self.hay[question.id] = [pair.state for pair in pairs if pair.target[1] < 0.05]
-            if question.type == "noul" and recipe.negatives:
-                _thin(pairs, recipe.negatives)
+                self.negatives[question.id] = [pair.state for pair in pairs if pair.target[1] < _CLEAR_NO]
+            if question.type == "noul" and settings.negatives:
+                _thin(pairs, settings.negatives)
             self.pairs += pairs
 
     def draw(self, rng: np.random.Generator, training: bool) -> list[TrainingRow]:
         """One epoch. For validation, texts are whole and a choice shows as many options as fit."""
-        lessons = []
+        rows = []
         for pair in self.pairs:
             keep = 1.0 if pair.target[0] <= 0.5 else pair.keep
             if rng.random() >= keep:
                 continue
             state = pair.state
-            if training and self.recipe.haystack and rng.random() < self.recipe.haystack:
-                state = self._among_noes(pair, rng)
-            if training and self.recipe.dropout:
-                stays = (rng.random(len(state)) >= self.recipe.dropout).tolist()
+            if training and self.settings.haystack and rng.random() < self.settings.haystack:
+                state = self._among_negatives(pair, rng)
+            if training and self.settings.dropout:
+                stays = (rng.random(len(state)) >= self.settings.dropout).tolist()
                 state = tuple(token for token, stay in zip(state, stays, strict=True) if stay) or state
             shown = self._shown(pair, rng, training)
             target = pair.target[shown]
             offset = np.where(shown == 0, np.log(pair.keep), 0)
-            lessons.append(TrainingRow(pair.prompt.row(state, shown.tolist()), target / target.sum(), offset))
-        return lessons
+            rows.append(TrainingRow(pair.prompt.row(state, shown.tolist()), target / target.sum(), offset))
+        return rows
 
-    def _among_noes(self, pair: Pair, rng: np.random.Generator) -> Ids:
+    def _among_negatives(self, pair: Pair, rng: np.random.Generator) -> Ids:
         """As in a window of a long state: the text, with up to four others that leave its answer as it is."""
-        state, hay = pair.state, self.hay.get(pair.prompt.question.id)
-        if not hay:
+        state, negatives = pair.state, self.negatives.get(pair.prompt.question.id)
+        if not negatives:
             return state
-        for index in rng.integers(len(hay), size=rng.integers(1, 5)):
-            if pair.prompt.size + len(state) + len(hay[index]) + len(self.stop) <= self.max_len:
+        for index in rng.integers(len(negatives), size=rng.integers(1, 5)):
+            if pair.prompt.size + len(state) + len(negatives[index]) + len(self.stop) <= self.max_len:
                 stop = self.stop[: rng.integers(2) * len(self.stop)]
-                state = state + stop + hay[index] if rng.random() < 0.5 else hay[index] + stop + state
+                state = (
+                    state + stop + negatives[index] if rng.random() < 0.5 else negatives[index] + stop + state
+                )
         return state
 
     def _shown(self, pair: Pair, rng: np.random.Generator, training: bool) -> np.ndarray:
         prompt, count = pair.prompt, len(pair.target)
         if prompt.question.type != "choice":
             return rng.permutation(count) if training else np.array(prompt.question.order)
-        if training and (fewest := self.recipe.fewest_options) and count > fewest:
+        if training and (fewest := self.settings.fewest_options) and count > fewest:
+            # Log-uniform, so most rows are short. The 1.25 makes some of them show every option.
             count = min(count, round(fewest * (1.25 * count / fewest) ** rng.random()))
         # The likeliest labels come first and the others follow at random, so any prefix holds the answer.
+        # A label under a hundredth of the top one's probability counts as one of the others.
         ranked = np.argsort(-np.maximum(pair.target, rng.random(len(pair.target)) * 1e-2 * pair.target.max()))
         room = self.max_len - len(prompt.words) - len(pair.state) - 4
         fits = np.cumsum([len(prompt.spans[option]) for option in ranked[:count]]) <= room
@@ -136,12 +149,12 @@ def _thin(pairs: list[Pair], ratio: float) -> None:
     agreed = Counter(
         token for pair, true in zip(pairs, yes, strict=True) if true for token in set(pair.state)
     )
+    # How often a text's most telling token comes with a yes elsewhere. The 2 discounts a token seen once.
     telling = [
         max(((agreed[token] - true) / (seen[token] + 2) for token in pair.state), default=0)
         for pair, true in zip(pairs, yes.tolist(), strict=True)
     ]
-    appeal = np.square(telling) + yes.mean() ** 2
-    keep = appeal
+    keep = np.square(telling) + yes.mean() ** 2  # the base rate leaves every row some chance
     for _ in range(8):  # what clipping at 1 takes from some rows goes to the others
         keep = np.minimum(1, keep * ratio * yes.sum() / keep[~yes].sum())
     for pair, chance in zip(pairs, keep.tolist(), strict=True):

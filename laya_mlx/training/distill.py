@@ -2,84 +2,95 @@
 
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import mlx.core as mx
 import numpy as np
 from tqdm import tqdm
 
 from ..agent import Agent
 from ..checkpoint.locate import WEIGHTS
 from ..data.labelled import Example
+from ..engine import choose
 from ..errors import InputError
-from ..questions import Question, Questions, parse_questions
+from ..pipeline.answers import answer_probabilities
+from ..questions import Question, Questions, parse_questions, read_questions
 from ..text import state_text
 from ..types import Answer
 from .base_model import open_base_model
-from .config import STUDENT, TrainConfig
-from .dataset import split
-from .loop import finish, fit
+from .config import STUDENT
+from .dataset import read_training_table, split
+from .loop import finish, run_training
 from .resume import Workspace, fingerprint
 from .student import new_student
 
 _CHUNK = 256  # examples that the teacher labels between saves
 
 
-@dataclass(frozen=True)
-class Student:
-    width: int = 128
-    layers: int = 2
-    words: str | None = None  # the model whose embeddings it starts from; by default, the teacher
-
-
 def distill(
-    teacher: Agent | None,
-    examples: Sequence[Example],
-    questions: Questions,
-    output: Path,
-    recipe: TrainConfig = STUDENT,
-    student: Student = Student(),  # noqa: B008
+    table: Any,
+    questions: Questions | str | Path,
+    output: str | Path,
+    *,
+    teacher: Agent | str | Path | None = None,
+    words: str | Path | None = None,
+    width: int = 128,
+    layers: int = 2,
+    device: str | None = None,
+    **keywords: Any,
 ) -> dict[str, Any]:
-    """Write the student to `output`, and return how it does on the validation examples."""
+    """Write a student to `output`, and return how it does on the validation examples.
+
+    `teacher` answers wherever the table has no label. The student's embeddings start from those of `words`,
+    or of the teacher. `keywords` are the fields of `TrainConfig`, and those that `read_examples` takes.
+    """
+    training_device, _ = choose(device, None)
+    settings, reading = STUDENT.updated(keywords)
+    questions, output = read_questions(questions), Path(output).expanduser()
     parsed = parse_questions(questions)
     if not parsed:
         raise InputError("there are no questions to learn")
+    examples = read_training_table(table, parsed, False, **reading)
     for question in parsed:
         if not teacher and not any(question.id in example.targets for example in examples):
             raise InputError(
                 f"question {question.id!r} has no labels; add a column for it, or give a teacher"
             )
-    split(examples, recipe)  # refuses too few, before the teacher is put to work
+    split(examples, settings)  # refuses too few, before the teacher is put to work
+    if isinstance(teacher, str | Path):
+        teacher = Agent(teacher, device)
     source = teacher and [teacher.checkpoint.folder / WEIGHTS, teacher.temperatures.as_config()]
-    identity = [*(source or []), questions, vars(recipe), vars(student), *map(vars, examples)]
+    identity = [*(source or []), questions, vars(settings), width, layers, str(words), *map(vars, examples)]
     workspace = Workspace(output, fingerprint(identity))
 
-    words = student.words or (teacher and str(teacher.checkpoint.folder))
+    words = words or (teacher.checkpoint.folder if teacher else None)
     texts = [state_text(example.state) for example in examples]
     with tempfile.TemporaryDirectory() as folder:
-        size = student.width, student.layers
-        start = new_student(
-            texts, questions, Path(folder), open_base_model(words) if words else None, size, recipe.seed
+        base = new_student(
+            texts,
+            questions,
+            Path(folder),
+            open_base_model(str(words)) if words else None,
+            (width, layers),
+            settings.seed,
         )
         if teacher:
             examples = _labelled_by(teacher, examples, questions, workspace)
         examples = [example for example in examples if example.targets]
-        trained, summary = fit(start, examples, parsed, recipe, workspace)
+        trained, summary = run_training(base, examples, parsed, settings, workspace, training_device)
         finish(trained, output, workspace)
     parameters = sum(weight.size for weight in trained.weights.values())
     return (
         summary
         | {"parameters": parameters}
-        | _agreement(Agent(output), split(examples, recipe)[1], questions)
+        | _agreement(Agent(output, device), split(examples, settings)[1], questions)
     )
 
 
-def distribution(answer: Answer) -> np.ndarray:
-    shares = (
-        [1 - answer["noul"], answer["noul"]] if "noul" in answer else list(answer["probabilities"].values())
-    )
-    return np.array(shares, np.float32) / sum(shares)
+def _distribution(answer: Answer) -> np.ndarray:
+    shares = np.array(list(answer_probabilities(answer).values()), np.float32)
+    return shares / shares.sum()
 
 
 def _labelled_by(
@@ -94,11 +105,10 @@ def _labelled_by(
                 if blank := [example for example in chunk if key not in example.targets]:
                     if str(number) not in saved:
                         results = teacher.predict_batch([example.state for example in blank], {key: question})
-                        saved[str(number)] = np.stack(
-                            [distribution(result["answers"][key]) for result in results]
-                        )
+                        answers = [_distribution(result["answers"][key]) for result in results]
+                        saved[str(number)] = mx.array(np.stack(answers))
                         workspace.save(f"teacher-{start}", saved)
-                    for example, target in zip(blank, saved[str(number)], strict=True):
+                    for example, target in zip(blank, np.array(saved[str(number)]), strict=True):
                         example.targets[key] = target
             bar.update(len(chunk))
     return filled
@@ -116,7 +126,7 @@ def _agreement(student: Agent, held: list[Example], questions: Questions) -> dic
 
     def measure(asked: list[Question]) -> dict[str, Any]:
         pairs = [
-            _labels(distribution(result["answers"][question.id]), example.targets[question.id])
+            _labels(_distribution(result["answers"][question.id]), example.targets[question.id])
             for question in asked
             for example, result in zip(held, results, strict=True)
             if question.id in example.targets

@@ -6,7 +6,6 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -32,141 +31,126 @@ _SAVE_SECONDS = 120
 class _Progress:
     step: int = 0
     losses: list[float] = field(default_factory=list)  # on the validation rows, at each check
-    best: Arrays = field(default_factory=dict)
+    best: Arrays = field(default_factory=dict)  # in float16, as they will be stored
 
     @property
     def checks_since_best(self) -> int:
         return len(self.losses) - 1 - int(np.argmin(self.losses)) if self.losses else 0
 
 
-def fit(
-    start: BaseModel,
+def run_training(
+    base: BaseModel,
     examples: Sequence[Example],
     questions: list[Question],
-    recipe: TrainConfig,
+    settings: TrainConfig,
     workspace: Workspace,
+    device: str,
 ) -> tuple[BaseModel, dict[str, Any]]:
     """The weights that did best on validation, with fitted temperatures, and a summary of the run."""
-    taught, held = (
-        Dataset(part, questions, start.tok, start.cfg["max_len"], recipe) for part in split(examples, recipe)
+    train_set, held = (
+        Dataset(part, questions, base.tok, base.cfg["max_len"], settings)
+        for part in split(examples, settings)
     )
-    checked = sorted(held.draw(np.random.default_rng(recipe.seed), training=False), key=_longest_first)
+    validation = sorted(held.draw(np.random.default_rng(settings.seed), training=False), key=_longest_first)
 
     @lru_cache(1)
     def epoch(number: int) -> list[list[TrainingRow]]:
-        return _batches(taught, recipe.batch_rows, np.random.default_rng([recipe.seed, 1, number]))
+        return _batches(train_set, settings.batch_rows, np.random.default_rng([settings.seed, 1, number]))
 
     per_epoch = len(epoch(0))
-    if not checked or not per_epoch:
+    if not validation or not per_epoch:
         raise InputError("there are too few labels to both train and validate; label more rows")
-    steps = math.ceil(per_epoch * recipe.epochs)
-    trainer = Trainer(start.config, start.weights, recipe)
+    steps = math.ceil(per_epoch * settings.epochs)
+    trainer = Trainer(base.config, base.weights, settings, device)
     progress = _resume(trainer, workspace)
     saved, saving = time.monotonic(), 0.0
     with tqdm(total=steps, initial=progress.step, desc="training", unit="step", disable=None) as bar:
         recent = None
-        while progress.step < steps and progress.checks_since_best < recipe.patience:
+        while progress.step < steps and progress.checks_since_best < settings.patience:
             batches = epoch(progress.step // per_epoch)
-            lessons = batches[progress.step % per_epoch % len(batches)]
+            rows = batches[progress.step % per_epoch % len(batches)]
             step = progress.step = progress.step + 1
-            rate = recipe.learning_rate * min(step / (0.05 * steps), 1, (steps + 1 - step) / (0.7 * steps))
-            loss = trainer.step(lessons, step, rate)
+            rate = settings.learning_rate * min(step / (0.05 * steps), 1, (steps + 1 - step) / (0.7 * steps))
+            loss = trainer.step(rows, step, rate)
             if not math.isfinite(loss):
                 workspace.remove()
                 raise InputError(f"the loss is not finite at step {step}; lower --learning-rate")
             recent = loss if recent is None else 0.97 * recent + 0.03 * loss
             bar.set_postfix_str(f"loss {recent:.3f}", refresh=False)
             bar.update()
-            due = step * recipe.checks // steps > (step - 1) * recipe.checks // steps
+            due = step * settings.checks // steps > (step - 1) * settings.checks // steps
             if due:
-                scores = _check(trainer, checked, progress)
+                scores = _check(trainer, validation, progress)
                 bar.write(f"step {step}/{steps}: training loss {recent:.4f}, validation {scores}", sys.stderr)
             # A check saves too, unless that would take over a twentieth of the time.
             if (now := time.monotonic()) - saved > (20 * saving if due else _SAVE_SECONDS) and step < steps:
                 _save(trainer, progress, workspace)
                 saved, saving = time.monotonic(), time.monotonic() - now
 
+    trainer.optimizer.state.clear()
+    trainer.weights = {name: weight.astype(mx.float32) for name, weight in progress.best.items()}
     kinds = list(QTYPES)
     temperatures = fit_temperatures(
-        (kinds[lesson.row.qtype], logits + lesson.offset, lesson.target)
-        for lesson, logits in zip(checked, _logits(trainer, progress.best, checked), strict=True)
+        (kinds[row.row.qtype], logits + row.offset, row.target)
+        for row, logits in zip(validation, trainer.logits(validation), strict=True)
     )
     summary = {
-        "examples": len(taught.states),
+        "examples": len(train_set.states),
         "validation_examples": len(held.states),
         "steps": progress.step,
         "validation_loss": [round(loss, 4) for loss in progress.losses],
     }
-    cfg: dict[str, Any] = start.cfg | temperatures.as_config() | {"training": summary | vars(recipe)}
+    cfg: dict[str, Any] = base.cfg | temperatures.as_config() | {"training": summary | vars(settings)}
     if cfg.get("window") is not None:
-        cfg["window"] = max(cfg["window"], int(np.percentile(list(map(len, taught.states)), 95)))
-    return replace(start, cfg=cfg, weights=trainer.frozen | progress.best), summary
+        cfg["window"] = max(cfg["window"], int(np.percentile(list(map(len, train_set.states)), 95)))
+    return replace(base, cfg=cfg, weights=trainer.frozen | progress.best), summary
 
 
-def _longest_first(lesson: TrainingRow) -> int:
-    return -len(lesson.row.ids)
+def _longest_first(row: TrainingRow) -> int:
+    return -len(row.row.ids)
 
 
-def _batches(lessons: Dataset, size: int, rng: np.random.Generator) -> list[list[TrainingRow]]:
+def _batches(dataset: Dataset, size: int, rng: np.random.Generator) -> list[list[TrainingRow]]:
     """Rows of one length go together, which leaves attention a single unpadded group."""
-    drawn = lessons.draw(rng, training=True)
+    drawn = dataset.draw(rng, training=True)
     ordered = sorted((drawn[index] for index in rng.permutation(len(drawn))), key=_longest_first)
     return [ordered[start : start + size] for start in rng.permutation(range(0, len(ordered), size))]
 
 
-def _logits(trainer: Trainer, weights: Arrays, lessons: list[TrainingRow]) -> list[np.ndarray]:
-    size = trainer.recipe.batch_rows
-    with trainer.threads():
-        parts = [
-            np.array(trainer.logits(weights, lessons[at : at + size])) for at in range(0, len(lessons), size)
-        ]
-    return [z[: len(lesson.target)] for lesson, z in zip(lessons, chain.from_iterable(parts), strict=True)]
-
-
-def _check(trainer: Trainer, lessons: list[TrainingRow], progress: _Progress) -> str:
+def _check(trainer: Trainer, rows: list[TrainingRow], progress: _Progress) -> str:
     """Judge the weights at their best temperature, as they would ship: overconfidence alone is no loss."""
-    logits = _logits(trainer, trainer.weights, lessons)
-    pairs = list(zip(lessons, logits, strict=True))
+    logits = trainer.logits(rows)
+    pairs = list(zip(rows, logits, strict=True))
     loss = min(
-        -np.mean(
-            [lesson.target @ np.log(softmax(z / temperature + lesson.offset) + 1e-12) for lesson, z in pairs]
-        )
+        -np.mean([row.target @ np.log(softmax(z / temperature + row.offset) + 1e-12) for row, z in pairs])
         for temperature in (1, 1.3, 1.7, 2.2, 3)
     )
-    right = [lesson.target[(z + lesson.offset).argmax()] == lesson.target.max() for lesson, z in pairs]
+    right = [row.target[(z + row.offset).argmax()] == row.target.max() for row, z in pairs]
     progress.losses.append(float(loss))
     if not progress.checks_since_best:
-        progress.best = dict(trainer.weights)
+        progress.best = {name: weight.astype(mx.float16) for name, weight in trainer.weights.items()}
+        mx.eval(progress.best)
     return f"loss {loss:.4f}, accuracy {np.mean(right):.1%}"
 
 
-def _groups(trainer: Trainer, progress: _Progress) -> dict[str, Arrays]:
-    return {
-        "weights": trainer.weights,
-        "first": trainer.first,
-        "second": trainer.second,
-        "best": progress.best,
-    }
-
-
 def _save(trainer: Trainer, progress: _Progress, workspace: Workspace) -> None:
-    arrays = {
-        f"{group}/{name}": np.asarray(mx.contiguous(array))
-        for group, members in _groups(trainer, progress).items()
-        for name, array in members.items()
-    }
-    workspace.save(
-        "progress", arrays | {"step": np.array([progress.step]), "losses": np.array(progress.losses)}
-    )
+    arrays = {"step": mx.array([progress.step]), "losses": mx.array(progress.losses)}
+    for name, weight in trainer.weights.items():
+        parts = {"weight": weight, **trainer.optimizer.state[name]}
+        parts |= {"best": progress.best[name]} if progress.best else {}
+        arrays |= {f"{part}/{name}": array for part, array in parts.items()}
+    workspace.save("progress", arrays)
 
 
 def _resume(trainer: Trainer, workspace: Workspace) -> _Progress:
     progress = _Progress()
     if arrays := workspace.load("progress"):
-        progress.step, progress.losses = int(arrays.pop("step")[0]), arrays.pop("losses").tolist()
-        for key, array in arrays.items():
-            group, name = key.split("/")
-            _groups(trainer, progress)[group][name] = mx.array(array)
+        progress.step, progress.losses = int(arrays["step"][0]), np.array(arrays["losses"]).tolist()
+        for name in trainer.weights:
+            trainer.weights[name] = arrays[f"weight/{name}"]
+            trainer.optimizer.state[name] = {part: arrays[f"{part}/{name}"] for part in "mv"}
+            if progress.losses:
+                progress.best[name] = arrays[f"best/{name}"]
     return progress
 
 

@@ -7,9 +7,8 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+import mlx.core as mx
 import numpy as np
-import safetensors
-import safetensors.numpy
 
 from ..checkpoint.write import check_free
 from ..errors import CheckpointError, InputError
@@ -40,21 +39,23 @@ class Workspace:
         else:
             check_free(self.folder)
 
-    def save(self, name: str, arrays: Mapping[str, np.ndarray]) -> None:
+    def save(self, name: str, arrays: Mapping[str, mx.array]) -> None:
         try:
             if not (self.folder / "run.json").exists():
                 with atomic_write(self.folder) as draft:
                     write_json(draft / "run.json", self.stamp)
             with atomic_write(self.folder / f"{name}.safetensors") as draft:
-                safetensors.numpy.save_file(dict(arrays), draft)
-        except (OSError, safetensors.SafetensorError) as error:
+                mx.save_safetensors(str(draft), dict(arrays))  # writes each from where it lies
+        except (OSError, RuntimeError) as error:
             raise CheckpointError(
                 f"could not write to {self.folder}: {error}; the same command resumes"
             ) from error
 
-    def load(self, name: str) -> dict[str, np.ndarray]:
+    def load(self, name: str) -> dict[str, mx.array]:
         path = self.folder / f"{name}.safetensors"
-        return safetensors.numpy.load_file(path) if path.exists() else {}
+        arrays: Any = mx.load(str(path)) if path.exists() else {}
+        mx.eval(arrays)  # before the file is replaced
+        return arrays
 
     def remove(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)

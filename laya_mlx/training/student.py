@@ -16,7 +16,7 @@ from ..model.config import EMBEDDINGS, Config
 from ..pipeline.prompt import Prompt
 from ..questions import Questions, parse_questions
 from . import student_init
-from .base_model import NEW_HEADS, BaseModel, fresh
+from .base_model import NEW_HEADS, SMALLEST_WINDOW, BaseModel, fresh
 
 _SPECIAL = {"pad_token": "[PAD]", "cls_token": "[CLS]", "sep_token": "[SEP]", "mask_token": "[MASK]"}
 _POSITIONS = 8192
@@ -45,7 +45,7 @@ def new_student(
         raise TooLongError(
             f"the longest text and question take {head + longest:,} tokens, over {_POSITIONS:,}"
         )
-    cfg = NEW_HEADS | {"encoder": "student", "questions": dict(questions), "window": 32}
+    cfg = NEW_HEADS | {"encoder": "student", "questions": dict(questions), "window": SMALLEST_WINDOW}
     cfg |= {
         "head_max_len": head + 16,
         "max_len": min(_POSITIONS, 64 * math.ceil((head + max(64, longest)) / 64)),
@@ -55,13 +55,13 @@ def new_student(
         "vocab_size": tok.backend.get_vocab_size(),
         "hidden_size": width,
         "intermediate_size": width,
-        "num_attention_heads": width // student_init.HEAD_SIZE,
+        "num_attention_heads": width // student_init.head_size(width),
         "num_hidden_layers": layers,
         "layer_types": ["sliding_attention"] + ["full_attention"] * (layers - 1),
-        "local_attention": 4,
+        "local_attention": 4,  # two tokens each way: enough to read a neighbour
         "rope_parameters": {
             "full_attention": {"rope_theta": 10000.0, "rope_type": "default"},
-            "sliding_attention": {"rope_theta": student_init.LOCAL_THETA, "rope_type": "default"},
+            "sliding_attention": {"rope_theta": student_init.local_theta(width), "rope_type": "default"},
         },
         "max_position_embeddings": _POSITIONS,
         "pad_token_id": tok.pad_token_id,
@@ -73,8 +73,10 @@ def new_student(
     kinds = np.full(tok.backend.get_vocab_size(), student_init.TEXT)
     kinds[list(tok.backend.get_added_tokens_decoder())] = student_init.OTHER
     kinds[[tok.encode(question.prompt)[0] for question in parsed]] = student_init.QUESTION
-    wired = student_init.wire(_embeddings(tok, words, width // 2, rng), kinds.tolist(), tok.mask_token_id)
-    weights |= {name: mx.array(array.astype(np.float32)) for name, array in wired.items()}
+    first = student_init.initial_weights(
+        _embeddings(tok, words, width // 2, rng), kinds.tolist(), tok.mask_token_id
+    )
+    weights |= {name: mx.array(array.astype(np.float32)) for name, array in first.items()}
     return BaseModel(cfg, encoder_cfg, weights, tok, folder)
 
 
@@ -86,7 +88,7 @@ def _vocabulary(texts: Sequence[str], wordings: Sequence[str], folder: Path) -> 
     backend.decoder = decoders.ByteLevel()
     trainer = trainers.BpeTrainer(
         vocab_size=8192,
-        min_frequency=3,
+        min_frequency=3,  # a rarer token would not be seen often enough to be learned
         special_tokens=list(_SPECIAL.values()),
         initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
         show_progress=False,
@@ -109,6 +111,6 @@ def _embeddings(tok: Tokenizer, words: BaseModel | None, width: int, rng: np.ran
         means = np.stack([known[list(ids)].mean(0) for ids in spelt])
         means -= means.mean(0)
         main = means @ np.linalg.eigh(means.T @ means)[1][:, -width:]
-        table *= 0.3
+        table *= 0.3  # enough noise to tell apart two tokens that `words` spells alike
         table[:, : main.shape[1]] += main / np.linalg.norm(main, axis=1, keepdims=True)
     return table / np.linalg.norm(table, axis=1, keepdims=True)

@@ -71,9 +71,9 @@ class CpuGradientOps(CpuOps):
     def gelu(self, x: mx.array) -> mx.array:
         return _gelu(x)
 
-    def rope(self, x: mx.array, theta: float, turn: int = 1) -> mx.array:
+    def rotate(self, x: mx.array, theta: float, turn: int = 1) -> mx.array:
         turned = _differentiable(
-            lambda x: _plain.rope(x, theta, turn), lambda _, grad, __: _plain.rope(grad, theta, -turn)
+            lambda x: _plain.rotate(x, theta, turn), lambda _, grad, __: _plain.rotate(grad, theta, -turn)
         )
         return turned(x)
 

@@ -3,6 +3,7 @@
 Plain arithmetic there is vectorised and works in place, so these are chains of it. They need no compiler.
 """
 
+from collections.abc import Callable
 from functools import lru_cache
 
 import mlx.core as mx
@@ -11,7 +12,6 @@ import numpy as np
 from ...model.ops import GROUP, Matrix, Ops, Quantized, band
 
 LOG2_E = 1.4426950408889634
-NARROW = 256  # a model up to this wide spends its time between products, not in them
 _POWER = (-0.00132669704, 0.00967545975, -0.0555074262, 0.240221218, -0.693146949, 1.00000007)
 _ROUND = 1.5 * 2**23 + 127  # a float this large is whole, and its low bits hold the biased exponent
 # Twice the normal tail is 1 / (1 + polynomial)**16: Abramowitz and Stegun 26.2.19, highest power first.
@@ -74,6 +74,14 @@ class CpuOps(Ops):
     def __init__(self) -> None:
         super().__init__(banded=True)
 
+    def by_tokens(self, work: Callable[..., mx.array], *xs: mx.array) -> mx.array:
+        """`work` treats each token alone, so the tokens may be shared out."""
+        return work(*xs)
+
+    def by_heads(self, work: Callable[..., mx.array], heads: int, width: int, *xs: mx.array) -> mx.array:
+        """`work` treats each of the `heads` in `width` alone, so the heads may be shared out."""
+        return work(*xs)
+
     def linear(self, x: mx.array, weight: Matrix, add: mx.array | None = None) -> mx.array:
         y = x @ unpacked(weight, x).T
         return y if add is None else y + add
@@ -92,11 +100,11 @@ class CpuOps(Ops):
         size = mx.abs(x)
         return (x + (size - size / tails(size))) * 0.5
 
-    def gated(self, x: mx.array, weight: Matrix) -> mx.array:
-        a, b = mx.split(self.linear(x, weight), 2, axis=-1)
-        return self.gelu(a) * b
+    def rope(self, x: mx.array, theta: float, positions: mx.array | None = None) -> mx.array:
+        return self.rotate(x, theta) if positions is None else super().rope(x, theta, positions)
 
-    def rope(self, x: mx.array, theta: float, turn: int = 1) -> mx.array:
+    def rotate(self, x: mx.array, theta: float, turn: int = 1) -> mx.array:
+        """A `turn` of -1 undoes the rotation."""
         *_, length, size = x.shape
         cos, sin = map(mx.array, rope_tables(length, size, theta, turn))
         halves = mx.unflatten(x, -1, (2, size // 2))
@@ -125,7 +133,8 @@ class CpuOps(Ops):
             if reach is not None:
                 scores = scores + mx.array(_far(end - start, high - low, start - low, reach))
             if hidden is not None:
-                scores = scores + hidden[some, :, low:high]
+                asking = slice(start, end) if hidden.shape[3] > 1 else slice(None)
+                scores = scores + hidden[some, :, low:high, asking]
             return self.weigh(scores, v[some, :, low:high])
 
         strips = [

@@ -10,7 +10,7 @@ from functools import cache
 import mlx.core as mx
 import numpy as np
 
-from ...model.ops import Matrix, height, rows
+from ...model.ops import Matrix, Quantized
 from ..packing import shares
 from .ops import CpuOps, decay, of_heads, rope_tables, unpacked
 
@@ -21,15 +21,19 @@ _FEWEST_WEIGHTS = 2**18
 
 
 @cache
-def _stream(lane: int) -> mx.Stream:
-    return mx.new_stream(mx.cpu) if lane else mx.default_stream(mx.cpu)
+def _stream(thread: int) -> mx.Stream:
+    return mx.new_stream(mx.cpu) if thread else mx.default_stream(mx.cpu)
+
+
+def _height(matrix: Matrix) -> int:
+    return len(matrix.values if isinstance(matrix, Quantized) else matrix)
 
 
 class ShortBatchOps(CpuOps):
-    def __init__(self, lanes: int, panels: bool) -> None:
+    def __init__(self, threads: int, panels: bool) -> None:
         """`panels` cuts products into ones so small that the BLAS reads the weights where they lie."""
         super().__init__()
-        self.lanes, self.panels = lanes, panels
+        self.threads, self.panels = threads, panels
 
     def _product(self, weight: Matrix, columns: mx.array) -> mx.array:
         matrix = unpacked(weight, columns)
@@ -40,29 +44,29 @@ class ShortBatchOps(CpuOps):
         return matrix @ columns
 
     def _by_outputs(self, work: Callable[[slice], mx.array], outputs: int, inputs: int) -> mx.array:
-        """These parts are too brief to hand to threads, so they go to streams of one graph."""
-        count = min(self.lanes, outputs * inputs // _FEWEST_WEIGHTS)
+        """These parts are too short to hand to threads, so they go to streams of one graph."""
+        count = min(self.threads, outputs * inputs // _FEWEST_WEIGHTS)
         if count < 2:
             return work(slice(0, outputs))
         done = []
-        for lane, part in enumerate(shares(outputs, count)):
-            with mx.stream(_stream(lane)):
+        for thread, part in enumerate(shares(outputs, count)):
+            with mx.stream(_stream(thread)):
                 done.append(work(part))
         return mx.concatenate(done)
 
     def linear(self, x: mx.array, weight: Matrix, add: mx.array | None = None) -> mx.array:
         columns = mx.contiguous(x.T)
         y = self._by_outputs(
-            lambda part: self._product(rows(weight, part), columns), height(weight), len(columns)
+            lambda part: self._product(self.rows(weight, part), columns), _height(weight), len(columns)
         )
         return (y if add is None else y + add.reshape(-1, len(y)).T).T
 
     def gated(self, x: mx.array, weight: Matrix) -> mx.array:
-        columns, half = mx.contiguous(x.T), height(weight) // 2
+        columns, half = mx.contiguous(x.T), _height(weight) // 2
 
         def some(part: slice) -> mx.array:
-            gates = rows(weight, slice(half + part.start, half + part.stop))
-            return self.gelu(self._product(rows(weight, part), columns)) * self._product(gates, columns)
+            gates = self.rows(weight, slice(half + part.start, half + part.stop))
+            return self.gelu(self._product(self.rows(weight, part), columns)) * self._product(gates, columns)
 
         return self._by_outputs(some, half, len(columns)).T
 
@@ -77,9 +81,7 @@ class ShortBatchOps(CpuOps):
         """Rows are gathered into groups, so attention takes a copy that lies token by token."""
 
         def some(part: slice) -> mx.array:
-            return work(
-                part.stop - part.start, *(mx.contiguous(of_heads(x, part, heads, width)) for x in xs)
-            ).T
+            return work(*(mx.contiguous(of_heads(x, part, heads, width)) for x in xs)).T
 
         return self._by_outputs(some, heads, _FEWEST_WEIGHTS).T
 
@@ -88,9 +90,9 @@ class ShortRowOps(ShortBatchOps):
     """One row needs no gathering, so its attention too runs feature by feature."""
 
     def by_heads(self, work: Callable[..., mx.array], heads: int, width: int, *xs: mx.array) -> mx.array:
-        return work(heads, *xs)
+        return work(*xs)
 
-    def rope(self, x: mx.array, theta: float, turn: int = 1) -> mx.array:
+    def rotate(self, x: mx.array, theta: float, turn: int = 1) -> mx.array:
         *_, length, size = x.shape
         cos, sin = (
             mx.array(table.transpose(1, 2, 0).copy()) for table in rope_tables(length, size, theta, turn)

@@ -1,4 +1,7 @@
-"""The threads that the engine's thread keeps at its command, one for each further core."""
+"""The threads that work for the scheduler's, one for each further core.
+
+They are joined at exit with their streams cleared, which `ThreadPoolExecutor` has no hook for.
+"""
 
 import threading
 from collections.abc import Callable, Sequence
@@ -9,18 +12,17 @@ from typing import Any, TypeVar
 import mlx.core as mx
 
 T = TypeVar("T")
-_members: list[tuple[threading.Thread, SimpleQueue]] = []
+_workers: list[tuple[threading.Thread, SimpleQueue]] = []
 
 
-def _serve(orders: SimpleQueue) -> None:
-    with mx.stream(mx.cpu):
-        while order := orders.get():
-            work, part, future = order
-            try:
-                future.set_result(_evaluated(work, part))
-            except Exception as error:
-                future.set_exception(error)
-            del order, work, part, future  # or an idle thread would keep an unloaded model alive
+def _serve(tasks: SimpleQueue) -> None:
+    while task := tasks.get():
+        work, part, future = task
+        try:
+            future.set_result(_evaluated(work, part))
+        except Exception as error:
+            future.set_exception(error)
+        del task, work, part, future  # or an idle thread would keep an unloaded model alive
     mx.clear_streams()
 
 
@@ -31,15 +33,14 @@ def _evaluated(work: Callable[[Any], T], part: Any) -> T:
 
 def each(work: Callable[[Any], T], parts: Sequence[Any]) -> list[T]:
     """Evaluate `work` on all `parts` at once. Any array that it reads must be evaluated already."""
-    while len(_members) < len(parts) - 1:
-        orders: SimpleQueue = SimpleQueue()
-        _members.append(
-            (threading.Thread(target=_serve, args=(orders,), name="laya-mlx lane", daemon=True), orders)
-        )
-        _members[-1][0].start()
+    while len(_workers) < len(parts) - 1:
+        tasks: SimpleQueue = SimpleQueue()
+        thread = threading.Thread(target=_serve, args=(tasks,), name="laya-mlx pool", daemon=True)
+        _workers.append((thread, tasks))
+        thread.start()
     futures: list[Future[T]] = [Future() for _ in parts[1:]]
-    for (_, orders), part, future in zip(_members, parts[1:], futures, strict=False):
-        orders.put((work, part, future))
+    for (_, tasks), part, future in zip(_workers, parts[1:], futures, strict=False):
+        tasks.put((work, part, future))
     try:
         first = _evaluated(work, parts[0])
     finally:
@@ -47,7 +48,7 @@ def each(work: Callable[[Any], T], parts: Sequence[Any]) -> list[T]:
     return [first, *(future.result() for future in futures)]
 
 
-def dismiss() -> None:
-    for thread, orders in _members:
-        orders.put(None)
+def shutdown() -> None:
+    for thread, tasks in _workers:
+        tasks.put(None)
         thread.join()

@@ -1,0 +1,52 @@
+"""Which device and precision a model gets."""
+
+import math
+import os
+from functools import cache
+
+from ..errors import InputError, metal_errors
+from ..model.config import EMBEDDINGS, Config
+
+_DEVICES = {"gpu": "gpu", "metal": "gpu", "mps": "gpu", "cuda": "gpu", "cpu": "cpu"}
+_DTYPES = ("float16", "float32", "bfloat16")
+# With fewer weights than this outside its embeddings, a model's pass is over on a CPU in about the time
+# that a GPU takes to start its kernels.
+SMALLEST_FOR_GPU = 1_000_000
+
+
+with metal_errors():
+    import mlx.core as mx
+
+
+def has_gpu() -> bool:
+    return mx.is_available(mx.Device(mx.gpu))
+
+
+def choose(
+    device: str | None, dtype: str | None, exact: bool = False, config: Config | None = None
+) -> tuple[str, str]:
+    """The device and the precision that arithmetic will really use, for a model of `config` if known."""
+    prepare()
+    place = _DEVICES.get(str(device).lower()) if device else "gpu" if has_gpu() else "cpu"
+    if place is None:
+        raise InputError(f"unknown device {device!r}; use 'gpu' or 'cpu'")
+    if place == "gpu" and not has_gpu():
+        raise InputError("MLX finds no GPU on this machine; use device='cpu'")
+    if dtype not in (None, *_DTYPES):
+        raise InputError(f"unknown dtype {dtype!r}; use one of {', '.join(_DTYPES)}")
+    if config and not device:
+        weights = sum(math.prod(shape) for name, shape in config.shapes().items() if name != EMBEDDINGS)
+        place = "cpu" if weights < SMALLEST_FOR_GPU else place
+    if place == "gpu":
+        return place, dtype or "float16"
+    return place, dtype if dtype and exact else "float32"
+
+
+@cache
+def prepare() -> None:
+    """Bound the buffers that MLX keeps for reuse, which on Metal may otherwise fill the memory."""
+    with metal_errors():
+        megabytes = os.environ.get("LAYA_CACHE_MB", "512" if has_gpu() else "64")
+        if not megabytes.isdecimal():
+            raise InputError(f"LAYA_CACHE_MB must be a whole number, not {megabytes!r}")
+        mx.set_cache_limit(int(megabytes) << 20)

@@ -1,0 +1,45 @@
+"""Put a checkpoint's weights on a device, under the runner that suits it."""
+
+from concurrent.futures import Future
+from typing import Any
+
+import mlx.core as mx
+
+from ..checkpoint import Checkpoint
+from ..checkpoint.weights import Embeddings, cast, read_weights
+from ..model.config import EMBEDDINGS
+from ..model.heads import Model
+from ..model.ops import Ops
+from . import gpu, scheduler
+from .device import has_gpu
+from .linux_cpu.blas import openblas
+from .linux_cpu.parallel import parallel_runner
+from .model_runner import ModelRunner
+from .packing import cpu_policy
+
+
+def load(checkpoint: Checkpoint, device: str, dtype: str) -> "Future[ModelRunner]":
+    return scheduler.call(lambda: _load(checkpoint, device, getattr(mx, dtype)))
+
+
+def _load(checkpoint: Checkpoint, device: str, dtype: mx.Dtype) -> ModelRunner:
+    config, embeddings = checkpoint.config, Embeddings(checkpoint)
+    weights = _place(read_weights(checkpoint), dtype, getattr(mx, device))
+    if device == "gpu":
+        model = gpu.OverlappedModel(config, weights, gpu.GpuOps(mx.gpu))
+        return ModelRunner(model, embeddings, gpu.POLICY, dtype)
+    # The Linux path is written with Python's operators, which go to a GPU if MLX has one.
+    if dtype == mx.float32 and (blas := openblas()) and not has_gpu():
+        return parallel_runner(config, weights, embeddings, blas)
+    return ModelRunner(Model(config, weights, Ops()), embeddings, cpu_policy(config.width), dtype)
+
+
+def _place(stored: dict[str, Any], dtype: mx.Dtype, device: mx.DeviceType) -> dict[str, Any]:
+    """Cast a few tensors at a time, so that two copies of the model never exist."""
+    del stored[EMBEDDINGS]
+    placed: dict[str, Any] = {}
+    while names := list(stored)[:6]:
+        placed |= {name: cast(stored.pop(name), dtype, device) for name in names}
+        mx.eval([placed[name] for name in names])
+    mx.clear_cache()
+    return placed
