@@ -14,6 +14,7 @@ from laya_mlx.questions import parse_questions
 from laya_mlx.training import thresholds
 from laya_mlx.training.evaluate import evaluate
 from laya_mlx.training.heldout import calibrate
+from laya_mlx.training.report import as_text
 from tests import tiny
 
 WORDS = tiny.PROSE.split()
@@ -119,6 +120,30 @@ def test_a_small_sample_assures_nothing_and_ties_stay_together():
     assert thresholds.find_thresholds(np.ones(0), np.ones(0, bool), 0.95, 2)["observed"] is None
     exact = sum(math.comb(300, k) * 0.05**k * 0.95 ** (300 - k) for k in range(8))
     assert thresholds.binomial_cdf(300, 7, 0.95) == pytest.approx(exact)
+
+
+def test_easy_negatives_do_not_vouch_for_the_label_that_is_acted_on(checkpoint, questions):
+    # 800 right "no"s, then 200 "yes"es of which every tenth is wrong: 98% together, and 90% on spam.
+    agent = scripted(checkpoint, {"spam": [0.01] * 800 + [0.99] * 200})
+    truth = [0] * 795 + [1] * 5 + [int(n % 10 > 0) for n in range(200)]
+    examples = [Example(str(n), {"spam": np.eye(2)[label]}) for n, label in enumerate(truth)]
+    report = evaluate(agent, examples, {"spam": questions["refund"]}, order_rows=0)
+    ham, spam = report["questions"]["spam"]["labels"]
+    assert (spam["label"], spam["precision"], spam["recall"]) == ("true", 0.9, 180 / 185)
+    assert ham["threshold"]["assured"] and not spam["threshold"]["assured"]
+    lines = [line.split() for line in as_text(report).splitlines() if "assured" in line]
+    assert [line[:5] for line in lines] == [
+        ["false", "815", "99.4%", "97.5%", "assured:"],
+        ["true", "185", "90.0%", "97.3%", "not"],
+    ]
+    assert "200 answers can assure 82.6%" in as_text(report)
+
+
+def test_few_rows_say_what_they_can_assure():
+    for count in 1, 40, 116:
+        found = thresholds.find_thresholds(np.linspace(1, 0.6, count), np.ones(count, bool), 0.95, count)
+        assert found["best"]["assures"] == math.floor(1000 * 0.0025 ** (1 / count)) / 1000
+    assert thresholds.find_thresholds(np.ones(9), np.zeros(9, bool), 0.95, 9)["best"] is None
 
 
 def records(kind, options, temperature, count):

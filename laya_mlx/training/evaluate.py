@@ -154,6 +154,7 @@ def _figures(
     p, label, confidence = answers
     right, count = label == true, len(true)
     bins = metrics.reliability(confidence, right)
+    names = question.legend or question.labels
     found = {
         "type": question.type,
         "rows": count,
@@ -165,7 +166,17 @@ def _figures(
         "brier": float(((p - targets) ** 2).sum(1).mean() / (2 if question.type == "noul" else 1)),
         "calibration_error": metrics.calibration_error(bins),
         "reliability": bins,
-        "confusions": metrics.confusions(label, true, question.legend or question.labels),
+        "confusions": metrics.confusions(label, true, names),
+        "labels": [
+            {
+                "label": names[index],
+                **metrics.f1_scores(label == index, true == index),
+                "threshold": find_thresholds(
+                    confidence[label == index], right[label == index], precision, count
+                ),
+            }
+            for index in np.union1d(label, true)
+        ],
         "threshold": find_thresholds(confidence, right, precision, count),
     }
     if question.type == "score":

@@ -12,6 +12,8 @@ from .evaluate import Report
 def as_text(report: Report) -> str:
     blocks = [
         block(f"{key} ({found['type']}, {found['rows']:,} rows)", _lines(found, report["precision"]))
+        + "\n\n"
+        + _label_table(found["labels"], report["precision"])
         for key, found in report["questions"].items()
     ]
     if (pooled := report.get("nouls")) and pooled["questions"] > 1:
@@ -30,7 +32,7 @@ def _lines(found: dict[str, Any], precision: float) -> Iterator[tuple[str, str]]
     yield "accuracy", f"{found['accuracy']:.1%} ({context})"
     yield "macro F1", f"{found['macro_f1']:.3f}"
     if "positive" in found:
-        yield "F1 on true", _positives(found["positive"])
+        yield "F1 on true", _share(found["positive"]["f1"], ".3f")
     if "mean_absolute_error" in found:
         yield "mean error", f"{found['mean_absolute_error']:.2f} levels"
     yield "Brier score", f"{found['brier']:.3f}"
@@ -42,33 +44,69 @@ def _lines(found: dict[str, Any], precision: float) -> Iterator[tuple[str, str]]
             "" if place else "confusions",
             f"{slip['rows']:,} x {slip['label']} answered as {slip['answer']}",
         )
-    wanted = f"{precision * 100:g}%"
-    yield from _thresholds(f"{wanted} precision", "answer_confidence", found["threshold"])
-    if "positive_threshold" in found:
-        yield from _thresholds(f"{wanted} on true", "noul", found["positive_threshold"])
+    # Most of a noul's answers are an easy "no", which would vouch for the "yes" that is acted on.
+    if found["type"] != "noul":
+        yield from _all_labels(found["threshold"], precision)
+
+
+def _share(value: float | None, form: str = ".1%") -> str:
+    return "n/a" if value is None else format(value, form)
 
 
 def _positives(found: dict[str, Any]) -> str:
-    f1, precision, recall = (
-        "n/a" if found[name] is None else f"{found[name]:.3f}" for name in ("f1", "precision", "recall")
-    )
+    f1, precision, recall = (_share(found[name], ".3f") for name in ("f1", "precision", "recall"))
     return f"{f1} (precision {precision}, recall {recall}, {found['positives']:,} true labels)"
 
 
-def _thresholds(title: str, field: str, found: dict[str, Any]) -> Iterator[tuple[str, str]]:
+def _all_labels(found: dict[str, Any], precision: float) -> Iterator[tuple[str, str]]:
     def at(point: dict[str, Any]) -> str:
         return (
-            f"{field} >= {point['threshold']:.4f} covers {point['coverage']:.1%} "
+            f"answer_confidence >= {point['threshold']:.4f} covers {point['coverage']:.1%} "
             f"({point['rows']:,} rows, {point['precision']:.1%} right)"
         )
 
     assured, observed = found["assured"], found["observed"]
-    if not observed:
-        yield title, "no threshold reaches it on these rows"
-        return
-    if assured:
-        yield title, f"assured: {at(assured)}"
-    else:
-        yield title, f"not assured: that takes {found['rows_needed']:,} right answers with no error, or more"
-    if observed != assured:
+    title = f"{precision * 100:g}% accuracy"
+    yield title, f"assured over all labels together: {at(assured)}" if assured else _shortfall(found)
+    if observed and observed != assured:
         yield "", f"on these rows only: {at(observed)}"
+
+
+def _shortfall(found: dict[str, Any]) -> str:
+    if not (count := found["rows"]):
+        return "never answered"
+    answers = f"{count:,} answer{'' if count == 1 else 's'}"
+    if not (best := found["best"]):
+        return f"not assured; {answers} can assure nothing"
+    return f"not assured; {answers} can assure {best['assures']:.1%}, at >= {best['threshold']:.4f}"
+
+
+def _label_table(labels: list[dict[str, Any]], precision: float) -> str:
+    def assurance(label: dict[str, Any]) -> str:
+        if not (point := label["threshold"]["assured"]):
+            return _shortfall(label["threshold"])
+        recall = point["rows"] * point["precision"] / label["positives"]
+        return f"assured: answer_confidence >= {point['threshold']:.4f}, with recall {recall:.1%}"
+
+    wanted = f"{precision * 100:g}% precision"
+    rows = [
+        [
+            " ".join(str(one["label"]).split())[:60],  # a score's level is a whole description
+            f"{one['positives']:,}",
+            _share(one["precision"]),
+            _share(one["recall"]),
+            assurance(one),
+        ]
+        for one in labels
+    ]
+    table = tabulate(
+        rows,
+        ["label", "rows", "precision", "recall", wanted],
+        tablefmt="plain",
+        disable_numparse=True,
+        colalign=["left", "right", "right", "right", "left"],
+    )
+    needed = labels[0]["threshold"]["rows_needed"]
+    if any(one["threshold"]["rows"] < needed for one in labels):
+        table += f"\nTo assure {wanted}, a label must be the answer on at least {needed:,} rows."
+    return indent(table, "  ")

@@ -1,12 +1,14 @@
 """Which threshold gives a wanted precision, and how much traffic passes it."""
 
 import math
+from bisect import bisect_left
 from typing import Any
 
 import numpy as np
 
 RISK = 0.05  # that an assured threshold falls short of the precision on new rows like these
 CANDIDATES = 20  # each is one more chance of a lucky run, so they share the risk
+_STEPS = 1000  # an assured precision is stated in thousandths, rounded down
 
 
 def rows_needed(precision: float) -> int:
@@ -18,17 +20,17 @@ def find_thresholds(scores: np.ndarray, right: np.ndarray, precision: float, tot
     """The lowest thresholds at which the answers with `scores >= threshold` are precise enough.
 
     `observed` holds on these very rows, so it flatters. `assured` passes an exact binomial test, at
-    candidates that are chosen without looking at the labels. Coverage is a share of `total`.
+    candidates that are chosen without looking at the labels. `best` is the candidate that assures the most,
+    whatever was wanted, with that precision as `assures`. Coverage is a share of `total`.
+
+    The promise is about the answers given, as one group. To assure one label, give only its answers.
     """
     order = np.argsort(-scores, kind="stable")
     # A threshold cannot part equal scores, so it stands only at the end of a run of them.
     ends = np.flatnonzero(np.diff(scores[order], append=-np.inf))
     kept, hits = ends + 1, np.cumsum(right[order])[ends]
 
-    def lowest(passed: list[int]) -> dict[str, Any] | None:
-        if not passed:
-            return None
-        at = max(passed)
+    def point(at: int) -> dict[str, Any]:
         return {
             "threshold": float(scores[order[ends[at]]]),
             "precision": float(hits[at] / kept[at]),
@@ -36,19 +38,23 @@ def find_thresholds(scores: np.ndarray, right: np.ndarray, precision: float, tot
             "rows": int(kept[at]),
         }
 
-    needed = rows_needed(precision)
-    ranks = np.linspace(needed, len(scores), CANDIDATES if len(scores) >= needed else 0)
-    candidates = set(np.searchsorted(kept, ranks).tolist())
+    def assures(at: int, share: float) -> bool:
+        return binomial_cdf(kept[at], kept[at] - hits[at], share) <= RISK / CANDIDATES
+
+    needed, count = rows_needed(precision), len(scores)
+    ranks = np.linspace(needed if count >= needed else count / CANDIDATES, count, CANDIDATES if count else 0)
+    candidates = sorted(set(np.searchsorted(kept, ranks).tolist()), reverse=True)
+    best, most = None, 0
+    for at in candidates:
+        if most + 1 < _STEPS and assures(at, (most + 1) / _STEPS):
+            most = bisect_left(range(_STEPS), True, most + 1, key=lambda n: not assures(at, n / _STEPS)) - 1  # noqa: B023
+            best = {**point(at), "assures": most / _STEPS}
+    observed = np.flatnonzero(hits / kept >= precision)
     return {
-        "observed": lowest(np.flatnonzero(hits / kept >= precision).tolist()),
-        "assured": lowest(
-            [
-                at
-                for at in candidates
-                if binomial_cdf(kept[at], kept[at] - hits[at], precision) <= RISK / CANDIDATES
-            ]
-        ),
-        "rows": len(scores),
+        "observed": point(observed[-1]) if len(observed) else None,
+        "assured": next((point(at) for at in candidates if assures(at, precision)), None),
+        "best": best,
+        "rows": count,
         "rows_needed": needed,
     }
 
