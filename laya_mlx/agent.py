@@ -16,13 +16,14 @@ from .errors import InputError
 from .hooks import Callbacks, PredictContext, gather
 from .options import Options
 from .pipeline.prompt import Prompt
+from .pipeline.prose import prose
 from .pipeline.request import Request
 from .pipeline.steps import Steps, run
 from .pipeline.windows import Source
 from .questions import Question, Questions, State, parse_questions
 from .runner import Runner
 from .text import state_text
-from .types import Output, Result, Row
+from .types import Output, Result, Row, ScopeTest
 
 _ROWS_AT_ONCE = 1024  # about how many rows of a large call exist at a time
 
@@ -68,6 +69,8 @@ class Agent(Runner):
         loading = engine.load(self.checkpoint, self.device, self.dtype)
         self.tok = self.checkpoint.tokenizer()
         self.model_runner = loading.result()
+        self._scope: ScopeTest | None = None
+        self._as_prose = self._learned_from_prose()
         self._learned = Learned(self.name, self.questions)
         if isinstance(fallback, str | Path):
             fallback = Agent(fallback, device, token, dtype=dtype, local_files_only=local_files_only)
@@ -77,6 +80,14 @@ class Agent(Runner):
     def questions(self) -> dict[str, Any] | None:
         """The only questions that a distilled checkpoint can answer; None for a general one."""
         return self.cfg.get("questions")
+
+    def _learned_from_prose(self) -> bool:
+        """Where a student does not say, its vocabulary does: one made from JSON has a token for `{"`."""
+        if "prose" in self.cfg:
+            return bool(self.cfg["prose"])
+        return self.cfg.get("encoder") == "student" and all(
+            len(self.tok.encode(opening)) > 1 for opening in ('{"', '["', '[{"')
+        )
 
     def predict_batch(
         self,
@@ -145,12 +156,18 @@ class Agent(Runner):
         chunk: list[tuple[State, str]] = []
         rows = 0
         for count, state in enumerate(states, 1):
-            chunk.append((state, text := state_text(state)))
+            chunk.append((state, text := prose(state) if self._as_prose else state_text(state)))
             rows += len(prompts) * (1 + len(text) // 1024)
             if rows >= _ROWS_AT_ONCE or count == len(states):
                 encoded = self.tok.encode_all(text for _, text in chunk)
                 yield [
-                    Request(Source(value, ids, self.tok, pin_budget), prompts, limits, options)
+                    Request(
+                        Source(value, ids, self.tok, pin_budget, self._as_prose),
+                        prompts,
+                        limits,
+                        options,
+                        self._scope,
+                    )
                     for (value, _), ids in zip(chunk, encoded, strict=True)
                 ]
                 chunk, rows = [], 0

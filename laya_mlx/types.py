@@ -1,6 +1,7 @@
 """The records that pass between stages. Results are plain dicts, as in the PyTorch reference."""
 
-from typing import TYPE_CHECKING, Any, NamedTuple, Required, TypedDict
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple, NotRequired, Required, TypedDict
 
 if TYPE_CHECKING:
     import numpy as np
@@ -31,6 +32,10 @@ class Output(NamedTuple):
     act: float  # the softmax of `action_logits`, at "act"
 
 
+# Whether a window is unlike a model's training texts, from its tokens and the output of its first row.
+ScopeTest = Callable[[Ids, Output], bool]
+
+
 class Window(TypedDict):
     """The window that decided an answer, when a state took several."""
 
@@ -39,6 +44,9 @@ class Window(TypedDict):
     token_end: int
     count: int
     lowest: dict[Any, float]  # per label, the least probability that any window gave it
+    out_of_scope_count: NotRequired[int]  # of windows that are unlike the model's training texts
+    text_start: NotRequired[int]  # with `explain`: its characters in the state, or in a dict's or list's JSON
+    text_end: NotRequired[int]
 
 
 class Answer(TypedDict, total=False):
@@ -52,6 +60,7 @@ class Answer(TypedDict, total=False):
     answer_confidence: float
     action: dict[str, float]
     window: Window
+    out_of_scope: bool  # only ever true: the state is unlike the model's training texts
     low_confidence: bool
     abstention: str
     abstention_threshold: float

@@ -63,7 +63,40 @@ def test_a_state_longer_than_the_training_texts_is_read_in_windows_though_a_row_
     result = starter.predict(state, asked)
     assert result["usage"]["windows"] > 1
     assert result["answers"]["lost"]["noul"] > 0.5
-    assert "windows" not in starter.predict(state, asked, overflow="error")["usage"]
+    for overflow in ("error", "truncate"):
+        assert starter.predict(state, asked, overflow=overflow) == result
+        assert not starter.gate(state, asked, {"lost": False}, overflow=overflow)
+    with pytest.raises(laya_mlx.TooLongError):
+        starter.predict(state * 9, asked, overflow="error")
+    assert starter.predict(state * 9, asked, overflow="truncate")["usage"]["truncated"]
+
+
+def test_a_dicts_text_gets_the_plain_texts_answer(starter):
+    for text in ('My card was "stolen"', "How much is the fee? " * 40 + "My card was stolen."):
+        plain = starter.predict(text, starter.questions)
+        for state in ({"message": text}, {"id": 7, "ticket": {"body": text, "cc": ""}}, [text]):
+            assert starter.predict(state, starter.questions) == plain
+
+
+@pytest.mark.parametrize("wrap", [str, lambda text: {"a": "b", "b": "How much?", "body": text}])
+def test_explain_places_the_deciding_window_in_the_states_text(starter, wrap):
+    filler = 'How much is the "fee" [MASK] in €?\n' * 40
+    state = wrap(f"{filler} My card was stolen. {filler}")
+    asked = {"lost": starter.questions["lost_or_stolen"]}
+    window = starter.predict(state, asked, explain=True)["answers"]["lost"]["window"]
+    text = state if isinstance(state, str) else json.dumps(state, ensure_ascii=False)
+    passage = text[window["text_start"] : window["text_end"]]
+    assert "stolen" in passage and len(passage) < 400
+
+
+def test_a_refusal_shows_the_wording_that_was_learned(starter):
+    for key, spec, shown in [
+        ("refund", {"type": "noul", "instructions": "Money back?"}, "'Is the message about a refund\\?'"),
+        ("angry", {"type": "noul", "instructions": "Angry?"}, "lost or stolen.*about a refund"),
+        ("q", starter.questions["intent"] | {"criteria": ["age_limit", "pizza"]}, "and not 'pizza'"),
+    ]:
+        with pytest.raises(laya_mlx.InputError, match=shown):
+            starter.predict("text", {key: spec})
 
 
 def play(*flags):

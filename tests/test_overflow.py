@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 
 from laya_mlx import InputError, TooLongError
 from laya_mlx.options import Options
-from laya_mlx.pipeline import answers, tournament
+from laya_mlx.pipeline import tournament
+from laya_mlx.pipeline.aggregate import combine
 from laya_mlx.pipeline.prompt import Prompt
 from laya_mlx.pipeline.windows import Source, plan
 from laya_mlx.questions import parse_questions
@@ -87,7 +88,7 @@ def test_the_deciding_window_is_the_one_that_says_yes_most(agent):
 )
 def test_windows_combine_by_the_questions_rule(rule, noul, confidence):
     [question] = parse_questions({"q": {**QUESTIONS["refund"], "aggregate": rule}})
-    answer = answers.combine(question, np.array([[0.9, 0.1], [0.1, 0.9], [0.8, 0.2]]), [1] * 3, [(0, 1)] * 3)
+    answer, _ = combine(question, np.array([[0.9, 0.1], [0.1, 0.9], [0.8, 0.2]]), [1] * 3, [(0, 1)] * 3)
     assert (answer["noul"], answer["confidence"]) == (noul, confidence)
 
 

@@ -51,6 +51,8 @@ def _headline(answer: Answer) -> str:
         found = f"{answer['score']:.2f} on a scale of 0 to {len(answer['legend']) - 1}"
     else:
         found = "yes" if answer_value(answer) else "no"
+    if answer.get("out_of_scope"):
+        return f"out of scope (leans to {found})"
     return f"unsure (leans to {found})" if answer.get("low_confidence") else found
 
 
@@ -70,7 +72,9 @@ def _shares(answer: Answer) -> list[tuple[str, float, bool]]:
 
 def _notes(result: Result, key: Any) -> Iterator[str]:
     answer, usage = result["answers"][key], result["usage"]
-    if answer.get("low_confidence"):
+    if answer.get("out_of_scope"):
+        yield "this is unlike the texts that the model learned from"
+    elif answer.get("low_confidence"):
         yield f"confidence {answer['answer_confidence']:g} is under {answer['abstention_threshold']:g}"
     if window := answer.get("window"):
         span = f"tokens {window['token_start']:,}-{window['token_end']:,}"

@@ -1,7 +1,7 @@
 """`decide`: fill in a schema, and get plain values back."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from ..errors import InputError
@@ -25,6 +25,7 @@ class DecisionResult:
     usage: Usage
     routing: dict[str, Any] | None
     answer_confidence: dict[Any, float]
+    out_of_scope: list[Any] = field(default_factory=list)  # the ids of the answers so marked
 
     @classmethod
     def of(cls, values: dict[Any, Any], result: Result) -> "DecisionResult":
@@ -37,6 +38,7 @@ class DecisionResult:
             result["usage"],
             result.get("routing"),
             {key: answer["answer_confidence"] for key, answer in answers.items()},
+            [key for key, answer in answers.items() if answer.get("out_of_scope")],
         )
 
 
@@ -49,7 +51,7 @@ def decide(
     return_details: bool = False,
     **keywords: Any,
 ) -> Any:
-    """A value for each field of a JSON Schema or a pydantic class; None where the model abstains.
+    """A value for each field of a JSON Schema or a pydantic class; None where it abstains or is out of scope.
 
     With `questions` in place of a schema, the values are the whole answers.
     """
@@ -73,7 +75,7 @@ def decide_batch(
     if isinstance(states, str | bytes | dict):
         raise InputError("decide_batch takes a list of states; use decide for one")
     fields = fields_of(schema) if questions is None else Object()
-    asked = questions or {field.key: field.question for field in fields.leaves()}
+    asked = questions or {leaf.key: leaf.question for leaf in fields.leaves()}
     decisions: list[Any] = []
     for result in runner.run(list(states), asked, Options.of(keywords)):
         answers = result["answers"]

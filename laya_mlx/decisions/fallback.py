@@ -1,5 +1,6 @@
 """A student answers only what it learned. With a teacher behind it, the rest goes there."""
 
+import difflib
 from collections import defaultdict
 from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
@@ -33,12 +34,36 @@ class Learned:
         )
 
     def check(self, questions: list[Question]) -> None:
-        if unknown := [repr(question.id) for question in questions if not self.knows(question)]:
-            known = ", ".join(str(question.id) for question in self.questions or ())
+        if unknown := [question for question in questions if not self.knows(question)]:
+            more = f" (nor {', '.join(repr(one.id) for one in unknown[1:])})" if unknown[1:] else ""
             raise InputError(
-                f"{self.name} did not learn question {', '.join(unknown)}. It answers only its own "
-                f"({known}), worded as in `agent.questions`; for others, give it a fallback"
+                f"{self.name} did not learn question {unknown[0].id!r} as it is worded here{more}. "
+                f"{self._nearest(unknown[0])}. Ask it as in `agent.questions`, or give it a fallback"
             )
+
+    def _nearest(self, asked: Question) -> str:
+        """The wording of the question that was probably meant; failing that, of all."""
+        questions = self.questions or []
+        by_prompt = {known.prompt: known for known in questions}
+        close = [by_prompt[one] for one in difflib.get_close_matches(asked.prompt[:500], by_prompt, 1, 0.8)]
+        if not (meant := close + [known for known in questions if known.id == asked.id]):
+            return "It knows " + _some([_wording(known) for known in questions], "; ")
+        known = meant[0]
+        if known.prompt != asked.prompt:
+            return f"It knows {_wording(known)}"
+        new = [repr(option) for option in asked.options if option not in known.options]
+        options = _some(list(map(repr, known.options)))
+        return f"It knows {_wording(known)} with the options {options}" + (
+            f", and not {_some(new)}" if new else ""
+        )
+
+
+def _wording(question: Question) -> str:
+    return f"{question.id!r} as the {question.type} {question.prompt.partition(': ')[2]!r}"
+
+
+def _some(items: list[str], between: str = ", ", most: int = 8) -> str:
+    return between.join(items[:most]) + (f" and {len(items) - most} more" if items[most:] else "")
 
 
 @dataclass
@@ -65,7 +90,9 @@ class Fallback:
             for found in result["answers"].values():
                 found["model"] = self.student.name
             sure = {
-                key for key, found in result["answers"].items() if found["answer_confidence"] >= self.below
+                key
+                for key, found in result["answers"].items()
+                if found["answer_confidence"] >= self.below and not found.get("out_of_scope")
             }
             if keys := tuple(key for key in questions if key not in sure):
                 unsure[keys].append((state, result))

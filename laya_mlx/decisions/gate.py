@@ -61,6 +61,10 @@ def _judge(result: Result, key: Any, allowed: Any, act: float, review: float) ->
     narrowed = not result.get("shortlist", {}).get(key, {}).get("passthrough", True)
     if not narrowed and (unknown := labels - shares.keys()):
         raise InputError(f"question {key!r} has no answer {min(unknown)!r}; it has {', '.join(shares)}")
+    if answer.get("out_of_scope"):
+        return Verdict(
+            "escalate", key, 0.0, f"{key!r} is out of scope: the state is unlike the model's training texts"
+        )
     p = round(sum(shares.get(label, 0.0) for label in labels), 4)
     found = f"{key!r} is as required with probability {p:g}"
     if not p >= review:  # also true of NaN
@@ -85,6 +89,8 @@ def _doubt(result: Result, key: Any) -> str | None:
     usage: Mapping[str, Any] = result.get("usage", {})
     if answer.get("low_confidence") or answer.get("abstention", "passed") != "passed":
         return "the model abstained"
+    if "window" in answer and answer["window"].get("out_of_scope_count"):
+        return "part of the state is out of scope"
     if usage.get("truncated") and key in (usage.get("truncated_questions") or [key]):
         return "part of the state went unread"
     if key in usage.get("cut_questions", ()) or key in usage.get("options", ()):

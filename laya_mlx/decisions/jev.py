@@ -63,11 +63,14 @@ def _extended(fields: Mapping[str, Any], jevs: tuple[str, ...], strict: bool) ->
 def jev_confidence(answer: Answer) -> float | None:
     """What Jev would report for these probabilities; None for a noul, to which it gives none.
 
-    Windows that disagree lower it by the same share as they lower the answer's own confidence.
+    Windows that disagree lower it by the same share as they lower the answer's own confidence. Out of scope it is
+    0, since that is all that a Jev client can see of the mark.
     """
     p = list(answer.get("probabilities", {}).values())
     if answer.get("type") not in ("choice", "score") or not p:
         return None
+    if answer.get("out_of_scope"):
+        return 0.0
     count, top = len(p), max(p)
     if count == 1:
         return 1.0

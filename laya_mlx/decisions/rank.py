@@ -1,7 +1,7 @@
 """`rank`: judge each candidate in a row of its own, so that none crowds another out."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 from ..errors import InputError
 from ..options import Options, check_count
@@ -18,6 +18,7 @@ class Ranked(TypedDict):
     candidate: Any
     score: float  # a noul's probability, or a score's expected level
     result: Result  # its one answer is under "rank"
+    out_of_scope: NotRequired[bool]  # only ever true; such candidates come last
 
 
 def rank(
@@ -48,4 +49,6 @@ def rank(
         answer = result["answers"]["rank"]
         score = answer["noul"] if answer["type"] == "noul" else answer["score"]
         ranked.append(Ranked(index=index, candidate=item, score=score, result=result))
-    return sorted(ranked, key=lambda one: -one["score"])[:top_k]
+        if answer.get("out_of_scope"):
+            ranked[-1]["out_of_scope"] = True
+    return sorted(ranked, key=lambda one: ("out_of_scope" in one, -one["score"]))[:top_k]

@@ -36,7 +36,7 @@ class Field:
 
     def value(self, answers: Answers) -> Any:
         answer = answers[self.key]
-        return None if answer.get("low_confidence") else self._value(answer)
+        return None if answer.get("low_confidence") or answer.get("out_of_scope") else self._value(answer)
 
     def _value(self, answer: Answer) -> Any:
         return self.values[str(answer_value(answer))] if self.values else answer_value(answer)
@@ -118,6 +118,8 @@ def _object(
                 if leaf.key in keys:
                     raise SchemaError(f"another field also has the path {leaf.key!r}; rename one")
                 keys.add(leaf.key)
+                if "aggregate" in own:
+                    leaf.question["aggregate"] = own["aggregate"]
                 if path:
                     leaf.question["instructions"] = f"{about}: {leaf.question['instructions']}"
             if len(keys) > MAX_QUESTIONS:

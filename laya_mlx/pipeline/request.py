@@ -8,8 +8,9 @@ import numpy as np
 from ..checkpoint.temperatures import Temperatures, softmax
 from ..errors import TooLongError
 from ..options import Options
-from ..types import Limits, Output, ReadRow, Result, Row, Usage
+from ..types import Answer, Limits, Output, ReadRow, Result, Row, ScopeTest, Usage
 from . import answers, tournament
+from .aggregate import combine
 from .prompt import Prompt
 from .windows import Plan, Source, plan
 
@@ -25,6 +26,7 @@ class WindowState:
     index: int  # among the plan's windows
     rounds: Generator[list[tournament.Group], list[np.ndarray], np.ndarray]
     groups: list[tournament.Group] = field(default_factory=list)  # this round's; empty once decided
+    neutral: bool = False  # an empty state, in place of a window
     finalists: tournament.Group = ()
     round: int = 0
     p: np.ndarray = field(init=False)
@@ -32,9 +34,18 @@ class WindowState:
 
 
 class Request:
-    def __init__(self, source: Source, prompts: Sequence[Prompt], limits: Limits, options: Options) -> None:
+    def __init__(
+        self,
+        source: Source,
+        prompts: Sequence[Prompt],
+        limits: Limits,
+        options: Options,
+        scope: ScopeTest | None = None,
+    ) -> None:
         self.source, self.prompts, self.options = source, prompts, options
         self.max_len = (options.max_len or limits.max_len) if options.overflow == "truncate" else None
+        self.scope = scope
+        self.out_of_scope: dict[tuple[int, int], bool] = {}  # by window, for all questions
         self.tokens = 0
         self.read: list[ReadRow] = []
         plans, planned = [], 0
@@ -49,17 +60,30 @@ class Request:
                 )
         # For each question, its state in each window.
         self.windows = [[self._start(found, index) for index in range(len(found.windows))] for found in plans]
+        # Windows are weighed against the question's answer on an empty state, which `usage` does not count.
+        self.neutral = {
+            found.prompt.question.id: self._start(found._replace(windows=[(0, 0)], pinned=()), 0, True)
+            for found in plans
+            if len(found.windows) > 1
+            and found.prompt.question.aggregate == "auto"
+            and not options.reference_windows
+        }
 
-    def _start(self, found: Plan, index: int) -> WindowState:
+    def _start(self, found: Plan, index: int, neutral: bool = False) -> WindowState:
         question = found.prompt.question
         most = self.options.group_size if question.type == "choice" else None
         rounds = tournament.rounds(
             question.order, list(map(len, found.prompt.spans)), found.option_room, most
         )
-        return WindowState(found, index, rounds, next(rounds))
+        return WindowState(found, index, rounds, next(rounds), neutral)
 
     def _open(self) -> list[WindowState]:
-        return [window for windows in self.windows for window in windows if window.groups]
+        return [
+            window
+            for windows in (*self.windows, self.neutral.values())
+            for window in windows
+            if window.groups
+        ]
 
     def rows(self) -> list[Row]:
         """The next round's rows; none once every question is decided."""
@@ -72,6 +96,8 @@ class Request:
                 if self.max_len:
                     row = row._replace(ids=row.ids[: self.max_len])
                 rows.append(row)
+                if window.neutral:
+                    continue
                 self.tokens += len(row.ids)
                 if self.options.explain:
                     self.read.append(
@@ -94,6 +120,10 @@ class Request:
             for group in window.groups:
                 output = next(outputs)
                 probabilities.append(softmax(output.logits / temperature(kind, len(group))))
+                if self.scope and not window.neutral:
+                    span = start, end = window.plan.windows[window.index]
+                    if span not in self.out_of_scope:
+                        self.out_of_scope[span] = self.scope(self.source.ids[start:end], output)
             window.round, window.finalists, window.act = window.round + 1, window.groups[0], output.act
             try:
                 window.groups = window.rounds.send(probabilities)
@@ -103,14 +133,8 @@ class Request:
     def result(self) -> Result:
         result: Result = {"model": MODEL_NAME, "answers": {}, "usage": self._usage()}
         for windows in self.windows:
-            window = windows[0]
+            found, _, window = self._decide(windows)
             question = window.plan.prompt.question
-            if len(windows) == 1:
-                found = answers.answer(question, window.p.tolist(), window.act)
-            else:
-                p, acts = np.stack([one.p for one in windows]), [one.act for one in windows]
-                found = answers.combine(question, p, acts, window.plan.windows)
-                window = windows[found["window"]["index"]]
             result["answers"][question.id] = found
             if window.round > 1:
                 result.setdefault("tournament", {})[question.id] = {
@@ -124,12 +148,31 @@ class Request:
 
     def unrounded(self) -> tuple[np.ndarray, bool]:
         """The probabilities behind the first question's answer, and whether it took rounds."""
-        windows = self.windows[0]
-        question = windows[0].plan.prompt.question
-        deciding = self.result()["answers"][question.id].get("window")
-        window = windows[deciding["index"] if deciding else 0]
-        p = np.mean([one.p for one in windows], 0) if question.aggregate == "mean" else window.p
+        _, p, window = self._decide(self.windows[0])
         return p, window.round > 1
+
+    def _decide(self, windows: list[WindowState]) -> tuple[Answer, np.ndarray, WindowState]:
+        """A question's answer, its unrounded probabilities, and the window that decided."""
+        first = windows[0]
+        question, spans = first.plan.prompt.question, first.plan.windows
+        if len(windows) == 1:
+            found = answers.answer(question, first.p.tolist(), first.act)
+            if self.out_of_scope.get(spans[0]):
+                found["out_of_scope"] = True
+            return found, first.p, first
+        neutral = self.neutral.get(question.id)
+        found, p = combine(
+            question,
+            np.stack([one.p for one in windows]),
+            [one.act for one in windows],
+            spans,
+            neutral.p if neutral else None,
+            [self.out_of_scope.get(span, False) for span in spans],
+        )
+        deciding = found["window"]
+        if self.options.explain:
+            deciding["text_start"], deciding["text_end"] = self.source.characters(*spans[deciding["index"]])
+        return found, p, windows[deciding["index"]]
 
     def _usage(self) -> Usage:
         usage: Usage = {"input_tokens": self.tokens, "output_tokens": 0}

@@ -1,17 +1,20 @@
 """Plan how a question meets a state that one row may not hold: in windows, cut, or not at all."""
 
 import json
+from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 from ..checkpoint.tokenizer import Tokenizer
 from ..errors import InputError, TooLongError
 from ..options import Options
-from ..text import well_formed
+from ..text import state_text, well_formed
 from ..types import Ids, Limits
 from .prompt import Prompt
+from .prose import place_in_json, prose
 
 
 @dataclass
@@ -22,10 +25,32 @@ class Source:
     ids: Ids
     tok: Tokenizer
     pin_budget: int
+    as_prose: bool = False  # whether `ids` hold only the strings of a dict or a list
+
+    def characters(self, start: int, end: int) -> tuple[int, int]:
+        """Where a range of tokens lies in the state, or in a dict's or a list's JSON."""
+        mask = self.tok.mask_token
+        masks, offsets = self._offsets
+        first, last = (
+            place + (len(mask) - 1) * bisect_left(masks, place)
+            for place in (offsets[start][0], offsets[end - 1][1])
+        )
+        if self.as_prose and not isinstance(self.value, str):
+            return place_in_json(self.value, first), place_in_json(self.value, last)
+        return first, last
+
+    @cached_property
+    def _offsets(self) -> tuple[list[int], list[tuple[int, int]]]:
+        """In the text as the tokenizer reads it: each space that stands for a mask string, and each token."""
+        parts = (prose if self.as_prose else state_text)(self.value).split(self.tok.mask_token)
+        masks = [end - 1 for end in accumulate(len(part) + 1 for part in parts[:-1])]
+        return masks, self.tok.backend.encode(" ".join(parts), add_special_tokens=False).offsets
 
     @cached_property
     def pinned(self) -> Ids:
         """What every window repeats: a dict's short fields, and a list's last item."""
+        if self.as_prose:
+            return ()
         kept: dict[Any, Any] = {}
         ids: Ids = ()
         for tries, (path, leaf) in enumerate(_short_parts(self.value, 8 * self.pin_budget)):
@@ -67,16 +92,19 @@ def plan(prompt: Prompt, source: Source, limits: Limits, options: Options) -> Pl
     if max_len > limits.positions:
         raise InputError(f"max_len={max_len} is past this encoder's {limits.positions} positions")
     if options.overflow == "truncate":
-        return _truncate(prompt.cut(options.head_max_len or limits.head_max_len), source, max_len)
+        prompt = prompt.cut(options.head_max_len or limits.head_max_len)
+        start, end = _kept(prompt, source, max_len)
+        width = _own_window(limits, end - start)
+        return Plan(prompt, _spans(start, end, width, max(1, width // 2)) if width else [(start, end)])
 
-    window = options.window
-    if not window and limits.window and options.overflow == "read" and length > 1.5 * limits.window:
-        window = limits.window
+    window = options.window or _own_window(limits, length)
     if options.reference_windows and not window:
         window = max(64, max_len - (options.head_max_len or limits.head_max_len) - 8)
     if prompt.size + length <= max_len and length <= (window or length):
         return Plan(prompt, [(0, length)])
-    if options.overflow == "error":
+    if options.overflow == "error" and (
+        prompt.size + length > max_len or options.window or not limits.window
+    ):
         raise TooLongError(
             f"question {prompt.question.id!r} and the state take {prompt.size + length:,} tokens, and a row "
             f"holds {max_len:,}; use overflow='read' to read all of it"
@@ -98,8 +126,16 @@ def plan(prompt: Prompt, source: Source, limits: Limits, options: Options) -> Pl
     )
     if stride > width:
         raise InputError(f"stride={stride} is past the window of {width} tokens, so text would go unread")
-    starts = [*range(0, length - width, stride), length - width]
-    return Plan(prompt, [(start, start + width) for start in starts], source.pinned, option_room)
+    return Plan(prompt, _spans(0, length, width, stride), source.pinned, option_room)
+
+
+def _own_window(limits: Limits, length: int) -> int | None:
+    """A model overlooks things in a text much longer than those it learned from, though a row may hold it."""
+    return limits.window if limits.window and length > 1.5 * limits.window else None
+
+
+def _spans(start: int, end: int, width: int, stride: int) -> list[tuple[int, int]]:
+    return [(first, first + width) for first in (*range(start, end - width, stride), end - width)]
 
 
 def _fit_options(prompt: Prompt, budget: int, asked: int | None) -> tuple[int, int | None]:
@@ -112,7 +148,8 @@ def _fit_options(prompt: Prompt, budget: int, asked: int | None) -> tuple[int, i
     return min(frame + option_room, prompt.size), option_room
 
 
-def _truncate(prompt: Prompt, source: Source, max_len: int) -> Plan:
+def _kept(prompt: Prompt, source: Source, max_len: int) -> tuple[int, int]:
+    """The range of tokens that the reference's cutting leaves."""
     length = len(source.ids)
     if prompt.size - 2 - len(prompt.spans[prompt.question.order[-1]]) >= max_len:
         raise TooLongError(
@@ -120,4 +157,4 @@ def _truncate(prompt: Prompt, source: Source, max_len: int) -> Plan:
             "use overflow='read' to decide in rounds"
         )
     kept = min(length, max(0, max_len - prompt.size))
-    return Plan(prompt, [(length - kept, length) if isinstance(source.value, list) else (0, kept)])
+    return (length - kept, length) if isinstance(source.value, list) else (0, kept)
