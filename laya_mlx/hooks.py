@@ -32,6 +32,7 @@ class PredictContext:
     started_at: float = field(default_factory=time.perf_counter)
     elapsed_ms: float | None = None
     error: BaseException | None = None
+    options: Any = None  # the call's keywords, as an `Options`; to read only
 
     def skip(self, results: Sequence[Result]) -> None:
         """Answer with `results`, one for each state, and leave the model out. End hooks still run."""

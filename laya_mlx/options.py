@@ -40,6 +40,8 @@ class Options:
     one_checkpoint: bool = field(default=False, metadata=_INTERNAL)
     # Set by a Router: its decision for each state.
     routes: Sequence[Mapping[str, Any]] | None = field(default=None, metadata=_INTERNAL)
+    # Set by the server: told the tokens and rows that a question needs before they are built. It may refuse.
+    admit: Callable[[int, int], None] | None = field(default=None, metadata=_INTERNAL)
 
     def __post_init__(self) -> None:
         if self.overflow not in get_args(Overflow):

@@ -36,7 +36,11 @@ class Runner(RunnerAliases, ABC):
         """Every prediction passes through here, by way of `run`, `arun` or another runner."""
         hooks = self._hooks(options)
         ctx = PredictContext(
-            list(states), questions, max_len=options.max_len, head_max_len=options.head_max_len
+            list(states),
+            questions,
+            max_len=options.max_len,
+            head_max_len=options.head_max_len,
+            options=options,
         )
         try:
             options = self._introduce(ctx, options)

@@ -1,5 +1,6 @@
 """The engine's thread: fairness, isolation, cancellation, memory, forks and exits."""
 
+import asyncio
 import os
 import signal
 import subprocess
@@ -14,6 +15,7 @@ import laya_mlx
 from laya_mlx.engine import scheduler
 from laya_mlx.engine.packing import Policy
 from laya_mlx.types import Row
+from tests.serving import queued, until
 
 
 class Echo:
@@ -68,6 +70,58 @@ def test_cancelled_rows_never_run_and_batch_size_is_a_cap(release):
     release()
     kept.result()
     assert sorted(map(sorted, echo.batches)) == [["a", "b"], ["c", "d"]]
+
+
+@pytest.mark.parametrize("fault", [SystemExit, KeyboardInterrupt, None])
+def test_no_fault_on_the_engines_thread_leaves_a_caller_waiting(release, fault):
+    class Broken(Echo):
+        def __call__(self, rows):
+            if fault:
+                raise fault
+            return []  # too few outputs, which the scheduler itself trips over
+
+    futures = [submit(Broken(), "ab"), submit(Echo(), "cd")]
+    release()
+    assert all(isinstance(future.exception(), laya_mlx.LayaError) for future in futures)
+    assert submit(Echo(), "ef").result() == ["e", "f"]
+
+
+def test_async_calls_that_wait_for_a_load_leave_threads_for_other_models(
+    checkpoint, agent, questions, monkeypatch
+):
+    entered, go_on = threading.Event(), threading.Event()
+    monkeypatch.setattr("laya_mlx.agent.Agent", lambda *_, **__: (entered.set(), go_on.wait(), agent)[-1])
+    router = laya_mlx.Router({"slow": checkpoint})
+    router.attach("ready", agent)
+
+    async def ask():
+        slow = [asyncio.create_task(router.apredict("a", questions, model="slow"))]
+        await asyncio.to_thread(entered.wait)
+        slow += [asyncio.create_task(router.apredict("a", questions, model="slow")) for _ in range(40)]
+        await asyncio.sleep(0)
+        await router.apredict("a", questions, model="ready")
+        go_on.set()
+        return await asyncio.gather(*slow)
+
+    assert len(asyncio.run(ask())) == 41
+
+
+def test_a_routers_groups_share_passes(agent, release, monkeypatch):
+    router, passes, run = laya_mlx.Router(), [], agent.model_runner.evaluate
+    router.attach("english", agent)
+    monkeypatch.setattr(agent.model_runner, "evaluate", lambda rows: passes.append(len(rows)) or run(rows))
+    requests = [
+        {"state": f"order {n}", "questions": {f"q{n}": {"type": "noul", "instructions": "Late?"}}}
+        for n in range(20)
+    ]
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(router.predict_batch, requests, model="english")
+        until(lambda: queued() == 20)
+        release()
+    assert passes == [20]
+    for request, result in zip(requests, running.result(), strict=True):
+        ((key, alone),) = agent.predict(**request)["answers"].items()
+        assert result["answers"][key]["noul"] == pytest.approx(alone["noul"], abs=2e-4)
 
 
 def test_threads_get_the_answers_of_one_thread(checkpoint, agent, questions):

@@ -3,10 +3,13 @@
 import atexit
 import os
 import threading
+import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import Future
+from contextlib import suppress
 from typing import Any, Protocol, TypeVar
+from weakref import WeakSet
 
 import mlx.core as mx
 
@@ -29,7 +32,8 @@ class _Job:
 
     def __init__(self, model_runner: Runs, rows: Sequence[Row], most: int | None) -> None:
         self.model_runner, self.rows, self.most = model_runner, rows, most
-        self.waiting = sorted(dict.fromkeys(rows), key=lambda row: len(row.ids))  # identical rows run once
+        # Identical rows run once. Unlike `dict.fromkeys`, a comprehension lets other threads run meanwhile.
+        self.waiting = sorted({row: None for row in rows}, key=lambda row: len(row.ids))  # noqa: C420
         self.tokens = sum(len(row.ids) for row in self.waiting)
         self.outputs: dict[Row, Output] = {}
         self.future: Future[list[Output]] = Future()
@@ -43,13 +47,14 @@ def _settle(future: Future, value: Any = None, error: BaseException | None = Non
 class Scheduler:
     def __init__(self) -> None:
         self.changed = threading.Condition()
-        self.calls: deque[tuple[Callable[[], Any], Future]] = deque()
+        self.calls: deque[tuple[Generator[None, None, Any], Future]] = deque()
         self.jobs: deque[_Job] = deque()
+        self.futures: WeakSet[Future] = WeakSet()  # of all that is queued or running
         self.thread: threading.Thread | None = None
         self.pid = 0
         self.stopping = False
 
-    def put(self, queue: deque, item: Any) -> None:
+    def put(self, queue: deque, item: Any, future: Future) -> None:
         if self.thread and self.pid != os.getpid():
             raise LayaError(
                 "MLX does not survive a fork. Start workers with multiprocessing's 'spawn' method, "
@@ -64,6 +69,7 @@ class Scheduler:
                 self.thread.start()
                 atexit.register(self._stop)
             queue.append(item)
+            self.futures.add(future)
             self.changed.notify()
 
     def _stop(self) -> None:
@@ -74,19 +80,42 @@ class Scheduler:
             self.thread.join()
 
     def _serve(self) -> None:
+        owed = 0.0  # seconds that batches have had over calls: while both wait, each gets half the time
         while True:
             with self.changed:
                 self.changed.wait_for(lambda: self.calls or self.jobs or self.stopping)
                 if self.stopping:
                     break
-            self._call() if self.calls else self._step()
+            calling, started = bool(self.calls) and (owed >= 0 or not self.jobs), time.perf_counter()
+            try:
+                self._call() if calling else self._step()
+            except BaseException as error:  # nothing may end this thread, since every caller waits on it
+                self._fail_all(error)
+            seconds = time.perf_counter() - started
+            owed = owed + (-seconds if calling else seconds) if self.calls and self.jobs else 0.0
         thread_pool.shutdown()
         mx.clear_streams()
 
+    def _fail_all(self, cause: BaseException) -> None:
+        """After a fault that no one job answers for, the queues cannot be trusted, so they start afresh."""
+        with self.changed:
+            futures = list(self.futures)
+            self.calls.clear()
+            self.jobs.clear()
+        for future in futures:
+            if not future.done():
+                error = LayaError(f"the engine failed with {type(cause).__name__}; try the call again")
+                error.__cause__ = cause
+                with suppress(BaseException):  # a caller's callback runs here
+                    _settle(future, error=error)
+
     def _call(self) -> None:
-        function, future = self.calls.popleft()
+        slices, future = self.calls.popleft()
         try:
-            _settle(future, function())
+            next(slices)
+            self.calls.append((slices, future))
+        except StopIteration as end:
+            _settle(future, end.value)
         except Exception as error:
             _settle(future, error=error)
 
@@ -144,13 +173,23 @@ _scheduler = Scheduler()
 
 def call(function: Callable[[], T]) -> "Future[T]":
     """Run `function` on the engine's thread, between batches."""
+
+    def whole() -> Generator[None, None, T]:
+        yield from ()
+        return function()
+
+    return call_in_slices(whole())
+
+
+def call_in_slices(slices: Generator[None, None, T]) -> "Future[T]":
+    """Run a generator on the engine's thread. Wherever it yields, waiting batches get their turn."""
     future: Future[T] = Future()
-    _scheduler.put(_scheduler.calls, (function, future))
+    _scheduler.put(_scheduler.calls, (slices, future), future)
     return future
 
 
 def submit(model_runner: Runs, rows: Sequence[Row], most: int | None = None) -> "Future[list[Output]]":
     """Queue `rows`, to run at most `most` at a time."""
     job = _Job(model_runner, rows, most)
-    _scheduler.put(_scheduler.jobs, job) if rows else _settle(job.future, [])
+    _scheduler.put(_scheduler.jobs, job, job.future) if rows else _settle(job.future, [])
     return job.future

@@ -53,7 +53,11 @@ class Request:
             plans.append(found := plan(prompt, source, limits, options))
             start, end = found.windows[0]
             groups = prompt.size // found.option_room + 1 if found.option_room else 1
-            planned += len(found.windows) * (prompt.size + groups * (end - start + len(found.pinned)))
+            frames = (groups - 1) * (len(prompt.words) + 4)
+            tokens = len(found.windows) * (prompt.size + frames + groups * (end - start + len(found.pinned)))
+            planned += tokens
+            if options.admit:
+                options.admit(tokens, len(found.windows) * groups)
             if planned > MAX_TOKENS:
                 raise TooLongError(
                     f"this state and its questions need over {MAX_TOKENS:,} tokens; ask fewer at once"

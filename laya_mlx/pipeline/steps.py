@@ -4,8 +4,9 @@ A `Steps` generator yields each future that it needs, and is resumed when that f
 """
 
 from collections.abc import Generator
-from concurrent.futures import Future
+from concurrent.futures import Executor, Future
 from contextlib import suppress
+from contextvars import copy_context
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -36,7 +37,7 @@ def run(steps: Steps[T]) -> T:
         steps.close()
 
 
-async def arun(steps: Steps[T], on_loop: bool = False) -> T:
+async def arun(steps: Steps[T], on_loop: bool = False, pool: Executor | None = None) -> T:
     """Await `steps`. Cancelling drops the rows not yet run.
 
     The Python between the waits runs on a thread, or `on_loop` where it is too quick to repay the handover.
@@ -53,7 +54,7 @@ async def arun(steps: Steps[T], on_loop: bool = False) -> T:
         if on_loop:
             (step := asyncio.get_running_loop().create_future()).set_result(_advance(steps))
         else:
-            step = asyncio.ensure_future(asyncio.to_thread(_advance, steps))
+            step = asyncio.get_running_loop().run_in_executor(pool, copy_context().run, _advance, steps)
         try:
             future, value = await asyncio.shield(step)
             if future is None:

@@ -12,13 +12,14 @@ from ..compat import RouterAliases, without_ignored
 from ..errors import InputError
 from ..hooks import Callbacks, PredictContext, fire, gather
 from ..options import LangGuess, Options, check_count
-from ..pipeline.steps import Steps
+from ..pipeline.steps import Steps, run
 from ..questions import Questions, State, parse_questions
 from ..runner import Runner
 from ..text import state_text
 from ..types import Result
 from .model_cache import ModelCache
 from .rules import RouteDecision, by_language, match_workflow
+from .together import together
 
 if TYPE_CHECKING:
     from ..agent import Agent
@@ -125,12 +126,15 @@ class Router(RouterAliases, Runner):
                 asked = repr(parse_questions(request.get("questions")))  # type: ignore[arg-type]
             alike[route.model, asked, options.max_len, options.head_max_len, options.overflow].append(index)
         results: dict[int, Result] = {}
-        order = self._loaded_first(name for name, *_ in alike)
-        for key in sorted(alike, key=lambda key: order.index(key[0])):
-            group, settings, routes = zip(*(routed[index] for index in alike[key]), strict=True)
-            states = [request["state"] for request in group]
-            found = self.run(states, group[0]["questions"], replace(settings[0], routes=routes))
-            results.update(zip(alike[key], found, strict=True))
+
+        def answer(places: list[int]) -> Steps[None]:
+            group, settings, routes = zip(*(routed[index] for index in places), strict=True)
+            states, options = [request["state"] for request in group], replace(settings[0], routes=routes)
+            found = yield from self.steps(states, group[0]["questions"], options)
+            results.update(zip(places, found, strict=True))
+
+        for name in self._loaded_first(name for name, *_ in alike):
+            run(together(answer(places) for key, places in alike.items() if key[0] == name))
         return [results[index] for index in range(len(routed))]
 
     @property
@@ -250,6 +254,8 @@ class Router(RouterAliases, Runner):
         results: dict[int, Result] = {}
         for name in self._loaded_first(route["model"] for route in routes):
             places = [index for index, route in enumerate(routes) if route["model"] == name]
+            while building := self._cache.building.get(name):
+                yield building  # waiting on its lock would take one of asyncio's few threads
             agent = self._load(name, self._hooks(options))
             found = yield from agent.steps([states[index] for index in places], questions, inner)
             for index, result in zip(places, found, strict=True):

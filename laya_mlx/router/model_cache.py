@@ -3,6 +3,7 @@
 import threading
 from collections import defaultdict
 from collections.abc import Callable
+from concurrent.futures import Future
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -15,6 +16,7 @@ class ModelCache:
         self._pinned: set[str] = set()  # handed over ready-made, so there is no way to build them again
         self._lock = threading.Lock()
         self._build_locks: dict[str, threading.Lock] = defaultdict(threading.Lock)
+        self.building: dict[str, Future] = {}  # each is done when that build ends, well or badly
 
     def names(self) -> list[str]:
         with self._lock:
@@ -32,10 +34,17 @@ class ModelCache:
         """The agent, and whether this call built it."""
         with self._build_lock(name):
             found = self.peek(name)
-            agent = found or build()
-            with self._lock:
-                self._agents.pop(name, None)
-                self._agents[name] = agent
+            if not found:
+                (ended := Future[None]()).set_running_or_notify_cancel()  # so that no waiter can cancel it
+                self.building[name] = ended
+            try:
+                agent = found or build()
+                with self._lock:
+                    self._agents.pop(name, None)
+                    self._agents[name] = agent
+            finally:
+                if not found:
+                    self.building.pop(name).set_result(None)
             return agent, found is None
 
     def pin(self, name: str, agent: "Agent") -> None:

@@ -20,7 +20,7 @@ def _serve(tasks: SimpleQueue) -> None:
         work, part, future = task
         try:
             future.set_result(_evaluated(work, part))
-        except Exception as error:
+        except BaseException as error:
             future.set_exception(error)
         del task, work, part, future  # or an idle thread would keep an unloaded model alive
     mx.clear_streams()
