@@ -119,6 +119,7 @@ def test_cells_survive_any_separator(tmp_path_factory, rows, separator):
         ("a.csv", "text,team,urgency,refund\nhello,,,\n", "has no labels"),
         ("a.csv", "text,team,urgency,refund\n", "has no rows"),
         ("a.csv", ",message,channel\n0,hello,text\n", "no column 'text' or 'state'"),
+        ("a.csv", "message,channel\n\nhello,text\n\nbye,mail", "no column 'text'"),
         ("a.csv", "", "has no rows"),
         ("a.xlsx", b"PK\3\4", "cannot read .*a.xlsx"),
         ("a.jsonl", LINES + "{broken\n", "row 3: it is not valid JSON"),

@@ -61,7 +61,8 @@ def _row_that_names(name: str, grid: Grid) -> int:
                 return number
             if used == 1 and titles <= _TITLE_ROWS_OF_ONE_COLUMN and (below <= 1 or max(above) <= 1):
                 return number
-            if used > 1 and below != 1 and (used > max(above) or not above[-1]):
+            apart = not above[-1] and any(width(row.cells or []) for row in grid[number : number + 1])
+            if used > 1 and below != 1 and (used > max(above) or apart):
                 return number
         above.append(_title_width(cells))
     return 0

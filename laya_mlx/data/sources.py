@@ -88,12 +88,10 @@ def _delimited(file: TextFile, columns: Sequence[str], header: bool | None, plai
         separator = max(even, key=lambda one: shapes[one][0] + (one == "\t") / 10, default=WHOLE_LINE)
         found = _unnamed(separator, _sample(file.rows(separator)), columns, header, file.path)
     separator, number, names = found
-    rows = _sample(file.rows(separator))
-    if UNDECODED.search(raw := rows[max(number, 1) - 1].raw) and number:
+    raw = next(islice(file.rows(separator), number - 1, None)).raw if number else ""
+    if UNDECODED.search(raw):
         raise InputError(f"{file.path}, row {number}: {file.undecodable}")
-    if len(names) == 1 and not any(mark in raw for mark in _SEPARATORS):
-        separator = WHOLE_LINE
-    elif len(names) == 1:  # empty columns at the right
+    if len(names) == 1:  # unless the header shows empty columns at its right
         separator = next((mark for mark in _SEPARATORS if raw.rstrip(" ").endswith(mark)), WHOLE_LINE)
     spaced = f"{separator} " in raw
 
