@@ -13,6 +13,7 @@ from .checkpoint.temperatures import NEUTRAL, Temperatures
 from .compat import without_ignored
 from .decisions.fallback import Fallback, Learned
 from .errors import InputError
+from .frames import as_states
 from .hooks import Callbacks, PredictContext, gather
 from .options import Options
 from .pipeline.prompt import Prompt
@@ -100,7 +101,7 @@ class Agent(Runner):
         """Ask the same questions of many states. Results keep the states' order."""
         if isinstance(states, str | bytes | dict):
             raise InputError("predict_batch takes a list of states; use predict for one")
-        return self.run(list(states), questions, Options.of(keywords, lang=lang, batch_size=batch_size))
+        return self.run(as_states(states), questions, Options.of(keywords, lang=lang, batch_size=batch_size))
 
     def forward(self, rows: Sequence[Row]) -> list[Output]:
         """The raw logits of rows built by hand, before any temperature."""

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
-from .errors import InputError
+from .errors import InputError, StateTypeError
 
 STATE_NAMES = ("text", "state")
 _NEIGHBOURS = {"city", "country", "zip", "address", "message", "body", "comment", "description", "review"}
@@ -90,12 +90,17 @@ def _is_prose(cell: Any) -> bool:
 
 
 def as_states(states: Iterable[Any]) -> list[Any]:
-    """A list of states. A DataFrame gives its only column, or the one named `text` or `state`."""
-    if not is_frame(states):
-        return list(states)
-    frame = collected(states)
+    """A list with no missing value. A DataFrame gives its only column, or the one named `text` or `state`."""
+    found = _column_of_states(collected(states)) if is_frame(states) else list(states)
+    for place, state in enumerate(found):
+        if plain(state) is None:
+            raise StateTypeError(f"item {place} is None or NaN; drop the missing values, or fill them in")
+    return found
+
+
+def _column_of_states(frame: Any) -> list[Any]:
     names, rows = [str(name) for name in frame.columns], list(frame_rows(frame))
-    samples = {name: [row[place] for row in rows[:1000]] for place, name in enumerate(names)}
+    samples = {name: [row[place] for row in rows[:100]] for place, name in enumerate(names)}
     remedy = 'Pass one column, as in frame["message"]'
     place = 0 if len(names) == 1 else names.index(state_column(samples, "the DataFrame", remedy))
     return [row[place] for row in rows]

@@ -4,6 +4,7 @@ import json
 from typing import Any
 
 from .errors import StateTypeError, TooLongError
+from .frames import plain
 
 MAX_CHARACTERS = 1_000_000
 MAX_DEPTH = 100
@@ -22,8 +23,8 @@ def as_text(value: Any, what: str, *, stringify: bool = False) -> str:
 
 
 def state_text(state: Any) -> str:
-    if state is None:
-        raise StateTypeError("the state is None; give text, a dict or a list")
+    if plain(state) is None:
+        raise StateTypeError(f"the state is {state}; give text, a dict or a list")
     return as_text(state, "the state")
 
 

@@ -93,6 +93,7 @@ def test_ray_starts_with_no_reports_and_no_cloud_look_up(monkeypatch, tmp_path, 
     def init(address, runtime_env=None, **_):
         if address == "local":
             usage_lib.get_cluster_config_to_report(Path("~/ray_bootstrap_config.yaml").expanduser())
+            assert (Path.home() / ".ray").samefile(tmp_path / ".ray")
             assert runtime_env == {"env_vars": {"HOME": str(tmp_path)}}
         seen.append(usage_lib.usage_stats_enabled())
 
@@ -101,4 +102,4 @@ def test_ray_starts_with_no_reports_and_no_cloud_look_up(monkeypatch, tmp_path, 
     monkeypatch.setattr(usage_lib, "get_cloud_from_metadata_requests", lambda: seen.append("look-up"))
     monkeypatch.setattr(cluster.ray, "init", init)
     cluster.connect(address)
-    assert seen == [False] and Path.home() == tmp_path and not list(tmp_path.iterdir())
+    assert seen == [False] and Path.home() == tmp_path

@@ -9,7 +9,7 @@ import pandas as pd
 import polars as pl
 import pytest
 
-from laya_mlx import InputError, LayaError, label_file
+from laya_mlx import InputError, LayaError, evaluate, label_file
 from laya_mlx.data.labelled import read_examples
 from laya_mlx.data.table import Table
 from laya_mlx.questions import parse_questions
@@ -187,6 +187,8 @@ def test_rows_that_carry_their_questions(cli, agent, checkpoint, tmp_path):
     assert plain(examples) == [("a", [0, 0, 1], [0, 1, 0], [0, 1]), ({"b": 1}, [0, 1])]
     report = json.loads(cli("eval", path, "-m", checkpoint, "--json").stdout)
     assert {key: found["rows"] for key, found in report["questions"].items()} == dict.fromkeys(asked, 1)
+    pooled = {"answers": 4, "accuracy": sum(found["accuracy"] for found in report["questions"].values()) / 4}
+    assert evaluate(agent, path)["pooled"] == evaluate(agent, pd.DataFrame(rows))["pooled"] == pooled
     label_file(agent, path, tmp_path / "out.jsonl")
     answered = [[key for key in asked if row[key] is not None] for row in read(tmp_path / "out.jsonl")]
     assert answered == [list(QUESTIONS), ["team (2)"]]
@@ -204,6 +206,25 @@ def test_a_frame_comes_back_with_its_answers(agent):
     assert labelled["refund_probability"].fillna(-1).tolist() == [first, -1, -1, last]
     labelled = label_file(agent, pl.DataFrame(columns), questions=REFUND, probabilities=True)
     assert labelled["refund_probability"].to_list() == [first, None, None, last]
+
+
+@pytest.mark.parametrize("kind", [pd.DataFrame, pl.DataFrame])
+def test_calls_that_take_states_take_a_frame(agent, kind):
+    calls = [
+        lambda given: agent.predict_batch(given, REFUND),
+        lambda given: agent.decide_batch(given, questions=REFUND),
+        lambda given: agent.rank("refund", given),
+    ]
+    texts = ["refund", "error"]
+    for call in calls:
+        assert call(kind({"id": [1, 2], "Text": texts})) == call(kind({"body": texts})) == call(texts)
+        with pytest.raises(InputError, match="no column 'text' or 'state'.*Pass one column"):
+            call(kind({"id": [1, 2], "body": texts}))
+        for gap in kind({"text": ["a", None]}), kind({"text": ["a", None]})["text"], ["a", pd.NA]:
+            with pytest.raises(InputError, match="item 1 is None or NaN"):
+                call(gap)
+    with pytest.raises(InputError, match="the state is nan"):
+        agent.predict(float("nan"), REFUND)
 
 
 TEXTS = ["=1+1", "007", "http://a.example", "<r>x</r>", "a\x01b", "{=A1}", "TRUE"]

@@ -171,6 +171,7 @@ STARS = {"type": "score", "criteria": [1, 2, 3]}
         ({"type": "choice", "criteria": ["us", "US"]}, "US", [0, 1]),
         ({"type": "choice", "criteria": ["007", "008"]}, 8, [0, 1]),
         (STARS, 1, [1, 0, 0]),
+        (QUESTIONS["urgency"], 1.25, [0, 0.75, 0.25]),
         (RATING, "2 Stars", [0, 1, 0, 0, 0]),
         (WORDS, "Spam", [0, 1]),
         (WORDS, "no", [1, 0]),

@@ -40,8 +40,8 @@ def command(
 ) -> None:
     """Measure a model on labelled rows, and find the threshold for a wanted precision.
 
-    FILE is CSV, TSV or JSON Lines, with a text column and a column for each question. Without --questions,
-    a student is asked those of its own that have a column.
+    FILE is any table that `label` reads, with a text column and a column for each question. Without
+    --questions, a student is asked those of its own that have a column.
 
     \b
     Example:

@@ -38,8 +38,7 @@ def connect(address: str) -> None:
     # Even with reports off, a new cluster asks the clouds' metadata addresses where it is, unless it finds
     # this file in its home. So it gets a home of its own, and the workers get the user's back.
     home = str(Path.home())
-    Path(_private_home().name, "ray_bootstrap_config.yaml").write_text("{}")
-    os.environ["HOME"] = _private_home().name
+    os.environ["HOME"] = _private_home(home).name
     try:
         workers = {"env_vars": {"HOME": home}}
         ray.init(address="local", include_dashboard=False, runtime_env=workers, logging_level="warning")
@@ -48,9 +47,13 @@ def connect(address: str) -> None:
 
 
 @cache
-def _private_home() -> TemporaryDirectory[str]:
+def _private_home(home: str) -> TemporaryDirectory[str]:
     """Kept until the program ends, as the cluster is."""
-    return TemporaryDirectory(prefix="laya-ray-", ignore_cleanup_errors=True)
+    folder = TemporaryDirectory(prefix="laya-ray-", ignore_cleanup_errors=True)
+    Path(folder.name, "ray_bootstrap_config.yaml").write_text("{}")
+    Path(home, ".ray").mkdir(exist_ok=True)  # where the head and the workers find the cluster's token
+    Path(folder.name, ".ray").symlink_to(Path(home, ".ray"))
+    return folder
 
 
 @dataclass(frozen=True)

@@ -117,9 +117,13 @@ class Targets:
 
     def _from_value(self, cell: Any) -> np.ndarray:
         target = np.zeros(len(self.question.labels), np.float32)
-        if self.question.type == "noul" and isinstance(key := _key(cell), float) and key not in self.loose:
+        key = _key(cell)
+        number = key if isinstance(key, float) and key not in self.loose else None
+        if number is not None and self.question.type == "noul":
             share = _probability(cell)
             target[:] = 1 - share, share
+        elif number and self.question.type == "score" and {number // 1, number // 1 + 1} <= self.loose.keys():
+            target[[self._index(int(number // 1) + step) for step in (0, 1)]] = 1 - number % 1, number % 1
         else:
             target[self._index(cell)] = 1
         return target

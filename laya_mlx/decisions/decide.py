@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..errors import InputError
+from ..frames import as_states
 from ..options import Options
 from ..pipeline.answers import answer_probabilities
 from ..questions import Questions, State
@@ -77,7 +78,7 @@ def decide_batch(
     fields = fields_of(schema) if questions is None else Object()
     asked = questions or {leaf.key: leaf.question for leaf in fields.leaves()}
     decisions: list[Any] = []
-    for result in runner.run(list(states), asked, Options.of(keywords)):
+    for result in runner.run(as_states(states), asked, Options.of(keywords)):
         answers = result["answers"]
         values = fields.value(answers) or answers
         decisions.append(DecisionResult.of(values, result) if return_details else values)

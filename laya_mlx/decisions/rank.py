@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NotRequired, TypedDict
 
 from ..errors import InputError
+from ..frames import as_states
 from ..options import Options, check_count
 from ..questions import State, parse_questions
 from ..text import state_text
@@ -41,7 +42,7 @@ def rank(
     if parse_questions(questions)[0].type == "choice":
         raise InputError("a choice has no order to rank by; ask a noul or a score")
     state_text(query)
-    items = list(candidates)
+    items = as_states(candidates)
     states = [{"query": query, "candidate": item} for item in items]
     results = runner.run(states, questions, Options.of(keywords, one_checkpoint=True))
     ranked = []

@@ -10,8 +10,9 @@ from tqdm import tqdm
 
 from ..agent import Agent, as_agent
 from ..data.labelled import Example, read_examples
-from ..data.table import some
+from ..data.table import Table
 from ..errors import InputError
+from ..frames import is_frame, some
 from ..pipeline.answers import answer_probabilities, answer_value
 from ..questions import Question, Questions, State, parse_questions, read_questions
 from ..runner import Runner
@@ -49,8 +50,8 @@ def evaluate(
     """Each question's figures, as plain data. `order_rows` of its rows run again with shuffled options.
 
     `agent` is loaded already, or is what `load` takes. `examples` is a list of `Example`, or a table, which
-    `read_examples` reads with the keywords in `table`. `questions` is a dict or a JSON file; without it, a
-    student is asked those of its own that have labels.
+    `read_examples` reads with the keywords in `table`. `questions` is a dict or a JSON file; without it, each
+    row is asked the questions that it carries, or a student those of its own that have labels.
     """
     if not 0 < precision < 1:
         raise InputError(f"precision must be above 0 and below 1, such as 0.95, not {precision!r}")
@@ -77,6 +78,10 @@ def evaluate(
             report["questions"][question.id] = found
             if question.type == "noul":
                 nouls.append(np.stack([answers.label == 1, true == 1]))
+    counts, shares = zip(
+        *((one["rows"], one["accuracy"]) for one in report["questions"].values()), strict=True
+    )
+    report["pooled"] = {"answers": sum(counts), "accuracy": float(np.average(shares, weights=counts))}
     if nouls:
         report["nouls"] = {"questions": len(nouls), **metrics.f1_scores(*np.concatenate(nouls, axis=1))}
     return report
@@ -90,11 +95,13 @@ def open_inputs(
     **table: Any,
 ) -> tuple[Agent, Sequence[Example], dict[Any, Any]]:
     """The model, the examples and the questions. Given questions, a bad table shows before a model loads."""
-    if questions is None:
-        model = as_agent(model)
-        if not getattr(model, "questions", None):
-            raise InputError("this model has no questions of its own; give questions=")
-    specs = read_questions(model.questions if questions is None else questions)
+    default = None
+    if questions is None and (isinstance(examples, str | Path) or is_frame(examples)):
+        layout = {key: table.pop(key) for key in ("column", "encoding", "sheet", "header") if key in table}
+        default = (examples := Table(examples, **layout)).questions
+    if questions is None and not (default := default or getattr(model := as_agent(model), "questions", None)):
+        raise InputError("this model has no questions of its own; give questions=")
+    specs = read_questions(default or questions or {})
     if unknown := (labels or {}).keys() - specs.keys():
         raise InputError(
             f"labels= maps question ids to columns, and {some(unknown)} is not one of {some(specs)}"

@@ -18,6 +18,9 @@ def as_text(report: Report) -> str:
     ]
     if (pooled := report.get("nouls")) and pooled["questions"] > 1:
         blocks.append(block(f"all {pooled['questions']} nouls, pooled", [("F1 on true", _positives(pooled))]))
+    if len(report["questions"]) > 1:
+        title, accuracy = f"all {report['pooled']['answers']:,} answers", report["pooled"]["accuracy"]
+        blocks.append(block(title, [("accuracy", f"{accuracy:.1%}")]))
     return "\n\n".join(blocks)
 
 
