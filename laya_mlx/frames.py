@@ -70,8 +70,12 @@ def state_column(samples: Mapping[str, Sequence[Any]], where: object, remedy: st
             f"{where} has no column 'text' or 'state'; its columns are {some(samples)}. {remedy}"
         )
     if fold(found) == "state" and 0 < (length := _mean_length(samples[found])) <= _LONGEST_REGION:
+        codes = all(str(cell).isupper() and len(str(cell)) <= 3 for cell in samples[found] if cell)
         for name, cells in samples.items():
-            if fold(name) in _NEIGHBOURS or _mean_length(filter(_is_prose, cells)) > length * 1.5:
+            longer = _mean_length(cells if codes else filter(_is_prose, cells)) > length * (
+                1 if codes else 1.5
+            )
+            if fold(name) in _NEIGHBOURS or longer:
                 raise InputError(
                     f"{where}: the column {found!r} holds {some(filter(None, samples[found]), 2)}, so it may "
                     f"not be the text to read; the columns are {some(samples)}. {remedy}"

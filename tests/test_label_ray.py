@@ -9,6 +9,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
+from huggingface_hub.constants import HF_HOME
 
 from laya_mlx.data.label import label_file
 
@@ -90,14 +91,14 @@ def test_ray_starts_with_no_reports_and_no_cloud_look_up(monkeypatch, tmp_path, 
 
     seen = []
 
-    def init(address, runtime_env=None, **_):
+    def init(address, **_):
         if address == "local":
             usage_lib.get_cluster_config_to_report(Path("~/ray_bootstrap_config.yaml").expanduser())
-            assert (Path.home() / ".ray").samefile(tmp_path / ".ray")
-            assert runtime_env == {"env_vars": {"HOME": str(tmp_path)}}
+            assert os.environ["HF_HOME"] == HF_HOME
         seen.append(usage_lib.usage_stats_enabled())
 
     monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("HF_HOME", "")
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "1")
     monkeypatch.setattr(usage_lib, "get_cloud_from_metadata_requests", lambda: seen.append("look-up"))
     monkeypatch.setattr(cluster.ray, "init", init)

@@ -102,7 +102,6 @@ def test_sheets(tmp_path):
         ("a.csv", "Tickets, May\n\ntext\nyes, please\nno\n", {}, ["yes, please", "no"]),
         ("a.csv", "sep=,\ntext\nyes, please\na, b\n", {}, ["yes, please", "a, b"]),
         ("a.csv", "text,,\nyes,,\n", {}, ["yes"]),
-        ("a.csv", "id,text,cost\n1,hi,2\nTotal,,2.00\n", {}, ["hi"]),
         ("a.csv", "id,text\n1,hi\n2,Total\n", {}, ["hi", "Total"]),
         ("a.csv", "text\nhi\nTotal is wrong\n", {}, ["hi", "Total is wrong"]),
         ("a.csv", "text,text\na,b\n", {"column": 2}, ["b"]),
@@ -110,12 +109,19 @@ def test_sheets(tmp_path):
         ("a.csv", "id,text\n1,карта\n".encode("cp1251"), {"encoding": "cp1251"}, ["карта"]),
         ("a.csv", "Subject,body\nHi,\n", {"column": ["subject", "body"]}, [{"Subject": "Hi", "body": ""}]),
         ("a.json", '{"state": {"to": "me"}}', {}, [{"to": "me"}]),
+        ("a.json", '[{"message": "hi"}]', {}, ["hi"]),
         ("a.json", '["one", "two"]', {}, ["one", "two"]),
         ("a.json", '{"text": ["one", "two"], "n": [1, 2]}', {}, ["one", "two"]),
     ],
 )
 def test_states(tmp_path, name, content, keywords, expected):
     assert states(save(tmp_path, content, name), **keywords) == expected
+
+
+def test_a_total_is_left_out_with_a_word(tmp_path):
+    with pytest.warns(UserWarning, match="row 3, is a total") as caught:
+        assert states(save(tmp_path, "id,text,cost\n1,hi,2\nTotal,,2.00\n")) == ["hi"]
+    assert len(caught) == 1
 
 
 def test_a_late_windows_character_is_read(tmp_path):
@@ -126,6 +132,8 @@ def test_a_late_windows_character_is_read(tmp_path):
     ("name", "content", "keywords", "message"),
     [
         ("a.txt", "id\tmessage\n1\thi\n", {"column": "mesage"}, "no column 'mesage'.*'message'.*--column"),
+        ("a.txt", "id\tbody\n1\thi\n2\n3\n", {"column": "bdy"}, "no column 'bdy'"),
+        ("a.csv", "id,tweet,state\n1,help,TX\n", {}, "holds 'TX'.*--column"),
         ("a.txt", "id,message\n1,hi\n", {"column": "mesage"}, "no column 'mesage'"),
         ("a.csv", "id,message\n1,hi\n", {"column": 2}, "--header or --no-header"),
         ("a.csv", "id,text\n1,hi\n", {"column": 3}, "no column '3'"),

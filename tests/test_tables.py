@@ -64,6 +64,7 @@ FORMS = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:.*is a total")
 @pytest.mark.parametrize("name", FORMS)
 def test_every_way_of_saving_gives_the_same_examples(tmp_path, name):
     examples = read_examples(save(tmp_path, FORMS[name], name), ASKED)

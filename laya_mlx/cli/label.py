@@ -79,9 +79,8 @@ def _workers(model: ModelFlags, address: str | None, count: int | None) -> "Work
         return in_this_process
     from ..data.cluster import OnRay
 
-    # A worker starts in another folder.
-    paths = {name: getattr(model, name) for name in ("model", "calibration", "fallback")}
-    found: dict[str, Any] = {
-        name: str(Path(path).resolve()) for name, path in paths.items() if path and Path(path).exists()
-    }
+    # A worker starts in another folder, and may have another home.
+    given = {name: getattr(model, name) for name in ("model", "calibration", "fallback")}
+    paths = {name: Path(path).expanduser() for name, path in given.items() if path}
+    found: dict[str, Any] = {name: str(path.resolve()) for name, path in paths.items() if path.exists()}
     return OnRay(address, replace(model, **found).load, count)

@@ -36,23 +36,22 @@ def connect(address: str) -> None:
         ray.init(address=address, logging_level="warning")
         return
     # Even with reports off, a new cluster asks the clouds' metadata addresses where it is, unless it finds
-    # this file in its home. So it gets a home of its own, and the workers get the user's back.
+    # ray_bootstrap_config.yaml in its home. So it gets a home of its own, and keeps the user's hub cache.
+    from huggingface_hub.constants import HF_HOME
+
     home = str(Path.home())
-    os.environ["HOME"] = _private_home(home).name
+    os.environ.update(HOME=_private_home().name, HF_HOME=HF_HOME)
     try:
-        workers = {"env_vars": {"HOME": home}}
-        ray.init(address="local", include_dashboard=False, runtime_env=workers, logging_level="warning")
+        ray.init(address="local", include_dashboard=False, logging_level="warning")
     finally:
         os.environ["HOME"] = home
 
 
 @cache
-def _private_home(home: str) -> TemporaryDirectory[str]:
+def _private_home() -> TemporaryDirectory[str]:
     """Kept until the program ends, as the cluster is."""
     folder = TemporaryDirectory(prefix="laya-ray-", ignore_cleanup_errors=True)
     Path(folder.name, "ray_bootstrap_config.yaml").write_text("{}")
-    Path(home, ".ray").mkdir(exist_ok=True)  # where the head and the workers find the cluster's token
-    Path(folder.name, ".ray").symlink_to(Path(home, ".ray"))
     return folder
 
 

@@ -82,7 +82,9 @@ def _delimited(file: TextFile, columns: Sequence[str], header: bool | None, plai
     if plain_text:  # prose has commas, and a line of it may be the word "text"
         if found and not (found.reading in even or (found.number, found.reading) == (1, "\t")):
             found = None
-        if not found and "\t" not in even and not (columns and any(shapes[one][0] > 0.95 for one in even)):
+        tabbed = "\t" in even or (columns and any("\t" in row.raw for row in grids["\t"][:1]))
+        even += ["\t"] * bool(tabbed)
+        if not (found or tabbed or (columns and any(shapes[one][0] > 0.95 for one in even))):
             return _one_text_a_line(file, columns, header)
     if not found:
         separator = max(even, key=lambda one: shapes[one][0] + (one == "\t") / 10, default=WHOLE_LINE)

@@ -3,6 +3,7 @@
 import json
 import re
 import unicodedata
+import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -55,6 +56,7 @@ class Table:
             self.name, self.source = "the DataFrame", open_frame(self.frame)
         else:
             raise InputError(f"a table is a file's path or a DataFrame, not a {type(source).__name__}")
+        self._warned = False
         self.columns = unique_names(self.source.headings)
         if not self.columns:
             raise InputError(f"{self} has no rows")
@@ -68,6 +70,8 @@ class Table:
         return vars(self) | {"frame": None, "source": replace(self.source, records=list[Record]().__iter__)}
 
     def _default_column(self) -> str:
+        if len(self.columns) == 1 and self.source.header_row is None:  # its name cannot be a row of data
+            return self.columns[0]
         samples: dict[str, list[Any]] = {name: [] for name in self.columns}
         for record in islice(self, 100):
             for name, cell in record.cells.items():
@@ -130,6 +134,9 @@ class Table:
             last = record
         if last and not self._is_total(last):
             yield last
+        elif last and not self._warned:
+            self._warned = True
+            warnings.warn(f"{self}, row {last.number}, is a total and is left out", stacklevel=2)
 
     def _is_total(self, record: Record) -> bool:
         cells = [fold(cell) for cell in record.cells.values() if not is_blank(cell)]
