@@ -32,8 +32,8 @@ class Output(NamedTuple):
     act: float  # the softmax of `action_logits`, at "act"
 
 
-# Whether a window is unlike a model's training texts, from its tokens and the output of its first row.
-ScopeTest = Callable[[Ids, Output], bool]
+# Whether a window is unlike a model's training texts, from its text and the output of its first row.
+ScopeTest = Callable[[str, Output], bool]
 
 
 class Window(TypedDict):

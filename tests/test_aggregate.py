@@ -55,7 +55,8 @@ def test_a_window_out_of_scope_does_not_outvote_one_in_scope():
     assert (found["choice"], found["answer_confidence"], "out_of_scope" in found) == ("faults", 0.7, False)
     assert laya_mlx.gate({"answers": {"q": found}}, {"q": CHOICE["criteria"]}, (0.6, 0)).action == "review"
     found = decided(NOUL, [1.0, 0.0], 0.0, [True, False])
-    assert (found["noul"], found["confidence"]) == (0, 0.5)
+    assert (found["noul"], found["out_of_scope"]) == (0, True)
+    assert "out_of_scope" not in decided(NOUL, [0.0, 1.0], 0.0, [True, False])
     assert decided(NOUL, [1.0, 0.0], 0.0, [True, True])["out_of_scope"]
     assert decided(NOUL | {"aggregate": "any"}, [1.0, 0.0], None, [True, False])["out_of_scope"]
 
@@ -72,7 +73,7 @@ def test_a_schema_sets_how_windows_combine(agent):
 def test_nothing_trusts_an_answer_that_is_out_of_scope(checkpoint, agent):
     asked, schema = {"q": NOUL}, {"properties": {"q": {"type": "boolean"}}}
     alone, backed = laya_mlx.load(checkpoint), laya_mlx.load(checkpoint, fallback=agent, fallback_below=0)
-    alone._scope = backed._scope = lambda ids, _: len(ids) > 20
+    alone._scope = backed._scope = lambda text, _: len(text) > 20
     backed._learned.name, strange = "student", "7" * 50
     assert "out_of_scope" not in alone.predict("a", asked)["answers"]["q"]
     result = alone.predict(strange, asked, min_confidence=0)

@@ -63,8 +63,8 @@ def _extended(fields: Mapping[str, Any], jevs: tuple[str, ...], strict: bool) ->
 def jev_confidence(answer: Answer) -> float | None:
     """What Jev would report for these probabilities; None for a noul, to which it gives none.
 
-    Windows that disagree lower it by the same share as they lower the answer's own confidence. Out of scope it is
-    0, since that is all that a Jev client can see of the mark.
+    Windows that disagree lower it by the same share as they lower the answer's own confidence.
+    Out of scope it is 0, since a Jev client sees nothing else of that mark.
     """
     p = list(answer.get("probabilities", {}).values())
     if answer.get("type") not in ("choice", "score") or not p:

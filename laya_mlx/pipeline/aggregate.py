@@ -36,11 +36,10 @@ def combine(
         index = p.max(1).argmax()
     chosen = p[voters].mean(0) if question.aggregate == "mean" else p[index]
 
-    # Without a stated rule, a window that is certain of another answer halves the confidence. One that is out
-    # of scope counts only where it may have found what a noul looks for.
+    # Without a stated rule, a window that is certain of another answer halves the confidence.
     dissent = (p.max(1) - p[:, chosen.argmax()]) * (question.aggregate == "auto")
     if neutral is not None and in_scope.any():
-        dissent *= in_scope | ((labels != neutral.argmax()) & (question.type == "noul"))
+        dissent *= in_scope
     found = answer(question, chosen.tolist(), acts[index], 1 - float(dissent.max()) / 2)
     found["window"] = {
         "index": int(index),
@@ -51,7 +50,14 @@ def combine(
     }
     if not in_scope.all():
         found["window"]["out_of_scope_count"] = int((~in_scope).sum())
-    if not (in_scope & ((labels == chosen.argmax()) | (question.aggregate == "mean"))).any():
+    backed = in_scope & ((labels == chosen.argmax()) | (question.aggregate == "mean"))
+    # What a noul looks for may lie in a window that had no vote, and then its answer is not known.
+    overruled = (
+        question.type == "noul"
+        and neutral is not None
+        and labels[_departure("noul", p, neutral).argmax()] != labels[index]
+    )
+    if overruled or not backed.any():
         found["out_of_scope"] = True
     return found, chosen
 

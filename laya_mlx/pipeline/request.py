@@ -125,9 +125,9 @@ class Request:
                 output = next(outputs)
                 probabilities.append(softmax(output.logits / temperature(kind, len(group))))
                 if self.scope and not window.neutral:
-                    span = start, end = window.plan.windows[window.index]
+                    span = window.plan.windows[window.index]
                     if span not in self.out_of_scope:
-                        self.out_of_scope[span] = self.scope(self.source.ids[start:end], output)
+                        self.out_of_scope[span] = self.scope(self.source.passage(*span), output)
             window.round, window.finalists, window.act = window.round + 1, window.groups[0], output.act
             try:
                 window.groups = window.rounds.send(probabilities)

@@ -27,22 +27,34 @@ class Source:
     pin_budget: int
     as_prose: bool = False  # whether `ids` hold only the strings of a dict or a list
 
+    @cached_property
+    def text(self) -> str:
+        return prose(self.value) if self.as_prose else state_text(self.value)
+
+    def passage(self, start: int, end: int) -> str:
+        """The text of a range of tokens."""
+        if start == end or end - start == len(self.ids):
+            return self.text if end > start else ""
+        return self.text[slice(*self._in_text(start, end))]
+
     def characters(self, start: int, end: int) -> tuple[int, int]:
         """Where a range of tokens lies in the state, or in a dict's or a list's JSON."""
-        mask = self.tok.mask_token
-        masks, offsets = self._offsets
-        first, last = (
-            place + (len(mask) - 1) * bisect_left(masks, place)
-            for place in (offsets[start][0], offsets[end - 1][1])
-        )
+        first, last = self._in_text(start, end)
         if self.as_prose and not isinstance(self.value, str):
             return place_in_json(self.value, first), place_in_json(self.value, last)
         return first, last
 
+    def _in_text(self, start: int, end: int) -> list[int]:
+        masks, offsets = self._offsets
+        scrubbed = len(self.tok.mask_token) - 1
+        return [
+            place + scrubbed * bisect_left(masks, place) for place in (offsets[start][0], offsets[end - 1][1])
+        ]
+
     @cached_property
     def _offsets(self) -> tuple[list[int], list[tuple[int, int]]]:
         """In the text as the tokenizer reads it: each space that stands for a mask string, and each token."""
-        parts = (prose if self.as_prose else state_text)(self.value).split(self.tok.mask_token)
+        parts = self.text.split(self.tok.mask_token)
         masks = [end - 1 for end in accumulate(len(part) + 1 for part in parts[:-1])]
         return masks, self.tok.backend.encode(" ".join(parts), add_special_tokens=False).offsets
 
