@@ -90,7 +90,7 @@ def main(
     with plain_errors():
         device, dtype = choose(device, dtype)
         if dtype == "float32":
-            os.environ["MLX_ENABLE_TF32"] = "0"  # some GPUs otherwise round its products to ten bits
+            os.environ["MLX_ENABLE_TF32"] = "0"  # for the limit, as for each contender
         folders = dict(find(model, stand_ins, seeded) for model in models)
         fields = {
             name: contenders(folder, peers, incumbent, device, dtype, plan["strategies"])

@@ -29,6 +29,7 @@ STRATEGIES: dict[str, dict[str, Any]] = {
     "padding 256": {"max_padding": 256},
     "padding unbounded": {"max_padding": 2**30},
 }
+_USERS = dict(os.environ)  # before this runtime adds its own settings, which a peer must not inherit
 _QUIET = {"ORT_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
 
 
@@ -89,9 +90,10 @@ def contenders(
     if "incumbent" in against:
         lend = sys.platform == "linux" and not gpu
         found.append(replace(theirs, name="incumbent, our BLAS", our_blas=True) if lend else theirs)
-    if "incumbent-shipped" in against:
+    if "incumbent-shipped" in against and not gpu:
         found.append(Contender("incumbent, as shipped", "laya-mlx", "float16", {}, incumbent, slow=True))
-    return found
+    exact = {"MLX_ENABLE_TF32": "0"} if dtype == "float32" else {}  # or some GPUs round products to ten bits
+    return [replace(one, environment=one.environment | exact) for one in found]
 
 
 class Process:
@@ -102,7 +104,7 @@ class Process:
         self.log = tempfile.TemporaryFile("w+")  # noqa: SIM115
         self.child = subprocess.Popen(
             [contender.python or sys.executable, "-P", str(ROOT / "bench/child.py")],
-            env=os.environ
+            env=_USERS
             | _QUIET
             | contender.environment
             | {"PYTHONPATH": "" if contender.python else str(ROOT)},

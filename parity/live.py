@@ -44,7 +44,7 @@ def check_checkpoint(folder: Path, parts: Collection[str], cases: Sequence[Case]
                 yield check_network(f"planted: {name}", agent, only(_FOR_MISTAKES), exact, "fail")
     if "float16" in parts:
         agent = load(folder, device, dtype="float16", exact_dtype=True)
-        with running(agent, gpu_runner(agent)):
+        with running(agent, gpu_runner(agent) if on_cpu else agent.model_runner):
             yield check_network(
                 "float16", agent, only(_FOR_FLOAT16) if on_cpu else every, TOLERANCES["float16"]
             )

@@ -8,6 +8,7 @@ import mlx.core as mx
 
 from laya_mlx import Agent
 from laya_mlx.engine import gpu
+from laya_mlx.engine.cuda import CudaRunner
 from laya_mlx.engine.model_runner import ModelRunner
 from laya_mlx.model.heads import Model
 
@@ -26,6 +27,8 @@ def gpu_runner(agent: Agent, banded: bool = False, overlap: bool = True, **polic
     runner = agent.model_runner
     ops = gpu.GpuOps(runner.model.ops.device, banded)
     model = (gpu.OverlappedModel if overlap else Model)(runner.model.config, runner.model.weights, ops)
+    if isinstance(runner, CudaRunner):
+        return replace(runner, model=model, policy=replace(runner.policy, **policy))
     return ModelRunner(model, runner.embeddings, replace(gpu.POLICY, **policy), runner.dtype)
 
 

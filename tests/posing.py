@@ -20,6 +20,7 @@ def described(value):
 def pose(notes):
     mx.gpu = mx.cpu
     mx.set_default_device(mx.cpu)  # on a machine that has a GPU
+    mx.cuda.is_available = lambda: False
     gradients, value_and_grad = [], mx.value_and_grad
 
     def watch(module, name):

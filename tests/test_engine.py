@@ -14,6 +14,7 @@ from laya_mlx.checkpoint import Checkpoint
 from laya_mlx.checkpoint.temperatures import softmax
 from laya_mlx.checkpoint.write import convert
 from laya_mlx.engine import gpu
+from laya_mlx.engine.cuda import CudaRunner
 from laya_mlx.engine.device import has_gpu
 from laya_mlx.engine.linux_cpu import ops as cpu
 from laya_mlx.engine.linux_cpu.parallel import ParallelModel, ParallelOps
@@ -119,6 +120,23 @@ def test_the_window_kernel_at_the_published_head_size_equals_a_mask(tmp_path, le
     np.testing.assert_allclose(
         odds(windowed, rows_of(lengths)), odds(masked, rows_of(lengths)), atol=tolerance
     )
+
+
+@pytest.mark.parametrize("layout", ["sequential", "parallel"])
+def test_cudas_few_shapes_change_no_answer(tmp_path, layout):
+    agent = laya_mlx.load(tiny.build(tmp_path / "tiny", option_layout=layout), dtype="float32")
+    usual, shapes = agent.model_runner, set()
+    model = Model(usual.model.config, usual.model.weights, gpu.GpuOps(DEVICE))
+    rounding = CudaRunner(model, usual.embeddings, Policy(4096, 100), mx.float32)
+    for lengths in ([40], [64], [64, 64, 64], [128, 128], [300, 290, 70, 9, 9]):
+        agent.model_runner = ModelRunner(model, usual.embeddings, Policy(1, 0), mx.float32)
+        wanted = odds(agent, rows_of(lengths))
+        agent.model_runner = rounding
+        np.testing.assert_allclose(odds(agent, rows_of(lengths)), wanted, atol=1e-4)
+    for length in range(8, 512):
+        batch = rounding.batch([rows_of([length])])
+        shapes.add((len(batch.ids), batch.tokens.groups[0].shape, batch.picked.groups[0].shape))
+    assert len(shapes) <= 8
 
 
 def test_float16_stays_float16_until_the_scorer(checkpoint):

@@ -10,7 +10,7 @@ from ..checkpoint.weights import Embeddings, cast, read_weights
 from ..model.config import EMBEDDINGS
 from ..model.heads import Model
 from ..model.ops import Ops
-from . import gpu, scheduler
+from . import cuda, gpu, scheduler
 from .device import has_gpu
 from .linux_cpu.blas import openblas
 from .linux_cpu.parallel import parallel_runner
@@ -27,6 +27,8 @@ def _load(checkpoint: Checkpoint, device: str, dtype: mx.Dtype) -> ModelRunner:
     weights = _place(read_weights(checkpoint), dtype, getattr(mx, device))
     if device == "gpu":
         model = gpu.OverlappedModel(config, weights, gpu.GpuOps(mx.gpu))
+        if mx.cuda.is_available():
+            return cuda.CudaRunner(model, embeddings, cuda.POLICY, dtype)
         return ModelRunner(model, embeddings, gpu.POLICY, dtype)
     # The Linux path is written with Python's operators, which go to a GPU if MLX has one.
     if dtype == mx.float32 and (blas := openblas()) and not has_gpu():

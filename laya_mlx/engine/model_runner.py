@@ -48,9 +48,11 @@ class ModelRunner:
         """One pass over `rows`, which come longest first."""
         lengths = [len(row.ids) for row in rows]
         model = self.model_for(lengths)
-        groups = [rows[part] for part in group(lengths, self.policy.max_padding)]
-        batch = Batch.of(groups, model.config, model.ops.device)
+        batch = self.batch([rows[part] for part in group(lengths, self.policy.max_padding)])
         return model(self.embeddings(batch.ids, self.dtype, model.ops.device), batch)
+
+    def batch(self, groups: Sequence[Sequence[Row]]) -> Batch:
+        return Batch.of(groups, self.model.config, self.model.ops.device)
 
     def model_for(self, lengths: Sequence[int]) -> Model:
         return self.model

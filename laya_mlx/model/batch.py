@@ -2,13 +2,26 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import chain, pairwise
+from itertools import chain, cycle, islice, pairwise
 
 import mlx.core as mx
 import numpy as np
 
 from ..types import Row
 from .config import Config
+
+
+class Sizes:
+    """The sizes of a batch's arrays: just what its rows need, unless a device prefers fewer shapes."""
+
+    def items(self, count: int) -> int:
+        return count
+
+    def group(self, rows: int, longest: int) -> tuple[int, int]:
+        return rows, longest
+
+
+EXACT = Sizes()
 
 
 @dataclass
@@ -30,24 +43,26 @@ class Group:
 class Layout:
     """Moves between packed items, [items, width], and groups of rows, [rows, heads, longest, head size]."""
 
-    def __init__(self, groups: Sequence[Sequence[int]], device: mx.DeviceType) -> None:
+    def __init__(self, groups: Sequence[Sequence[int]], device: mx.DeviceType, sizes: Sizes = EXACT) -> None:
         """`groups` holds the lengths of each group's rows."""
         self.device, self.groups = device, []
+        self.size = sizes.items(sum(map(sum, groups)))
         real, start = [], 0
         for lengths in groups:
-            counts = np.array(lengths)[:, None]
-            places = np.arange(counts.max())
+            shape = rows, longest = sizes.group(len(lengths), max(lengths))
+            counts, places = np.array(lengths)[:, None], np.arange(longest)
             seen: np.ndarray = places < counts
-            shape = len(lengths), len(places)
-            if seen.all():
+            if rows == len(lengths) and seen.all():
                 self.groups.append(Group(shape, slice(start, start + seen.size), None))
             else:
                 take = start + counts.cumsum()[:, None] - counts + np.minimum(places, counts - 1)
-                self.groups.append(Group(shape, _indices(take.ravel()), mx.array(seen[:, None, None])))
-            real.append(seen.ravel())
+                visible = mx.array(_repeated(seen, rows)[:, None, None])
+                self.groups.append(Group(shape, _indices(_repeated(take, rows).ravel()), visible))
+            real += [seen.ravel(), np.zeros(rows * longest - seen.size, bool)]
             start += sum(lengths)
         kept = np.concatenate(real)
-        self.real = None if kept.all() else _indices(np.flatnonzero(kept))
+        whole = kept.all() and len(kept) == self.size
+        self.real = None if whole else _indices(_repeated(np.flatnonzero(kept), self.size))
 
     def split(self, x: mx.array, head_size: int) -> list[mx.array]:
         on = self.device
@@ -67,7 +82,7 @@ class Layout:
     def _items(self, x: mx.array, take: slice | mx.array) -> mx.array:
         if not isinstance(take, slice):
             return mx.take(x, take, axis=0, stream=self.device)
-        return x if len(self.groups) == 1 else mx.split(x, [take.start, take.stop], stream=self.device)[1]
+        return x if take == slice(0, len(x)) else mx.split(x, [take.start, take.stop], stream=self.device)[1]
 
 
 @dataclass
@@ -84,7 +99,9 @@ class Batch:
     option_share: mx.array  # [rows, 1]: the number of options, over 255
 
     @classmethod
-    def of(cls, groups: Sequence[Sequence[Row]], config: Config, device: mx.DeviceType) -> "Batch":
+    def of(
+        cls, groups: Sequence[Sequence[Row]], config: Config, device: mx.DeviceType, sizes: Sizes = EXACT
+    ) -> "Batch":
         rows = list(chain.from_iterable(groups))
         lengths = np.array([len(row.ids) for row in rows])
         options = np.array([len(row.markers) for row in rows])
@@ -94,16 +111,18 @@ class Batch:
         places = np.arange(max(2, options.max()))
         used: np.ndarray = places < options[:, None]
         counted = np.maximum(options, 2).astype(np.float32)[:, None]
-        tokens = Layout([[len(row.ids) for row in group] for group in groups], device)
+        tokens = Layout([[len(row.ids) for row in group] for group in groups], device, sizes)
+        picked = Layout([[len(row.markers) + 1 for row in group] for group in groups], device, sizes)
+        ids = np.fromiter(chain.from_iterable(row.ids for row in rows), np.int32, lengths.sum())
         if config.parallel_options:
             for group, members in zip(tokens.groups, groups, strict=True):
                 _lay_options_in_parallel(group, members, config.reach)
         return cls(
-            ids=np.fromiter(chain.from_iterable(row.ids for row in rows), np.int32, lengths.sum()),
-            qtypes=_indices(np.repeat([row.qtype for row in rows], lengths)),
+            ids=_repeated(ids, tokens.size),
+            qtypes=_indices(_repeated(np.repeat([row.qtype for row in rows], lengths), tokens.size)),
             tokens=tokens,
-            picks=_indices(picks),
-            picked=Layout([[len(row.markers) + 1 for row in group] for group in groups], device),
+            picks=_indices(_repeated(picks, picked.size)),
+            picked=picked,
             firsts=_indices(firsts),
             slots=_indices(firsts[:, None] + used * (places + 1)),
             used=mx.array(used),
@@ -112,12 +131,18 @@ class Batch:
         )
 
 
+def _repeated(values: np.ndarray, size: int) -> np.ndarray:
+    """Filled up to `size` by starting again. Nothing reads what comes of the repeats."""
+    return values if len(values) == size else np.resize(values, (size, *values.shape[1:]))
+
+
 def _indices(values: np.ndarray) -> mx.array:
     return mx.array(values.astype(np.uint32))
 
 
 def _lay_options_in_parallel(group: Group, rows: Sequence[Row], reach: int) -> None:
     """Every option starts at one position and sees no other, so their order cannot matter."""
+    rows = list(islice(cycle(rows), group.shape[0]))
     positions, owners = np.zeros(group.shape, np.int16), np.zeros(group.shape, np.int16)  # owner 0: all
     for (ids, markers, _), position, owner in zip(rows, positions, owners, strict=True):
         first = markers[0]
