@@ -9,6 +9,8 @@ import numpy as np
 
 from . import engine
 from .checkpoint import DEFAULT_MODEL, Checkpoint, locate
+from .checkpoint.folder import checkpoint_errors
+from .checkpoint.locate import AGENT_CONFIG
 from .checkpoint.temperatures import NEUTRAL, Temperatures
 from .compat import without_ignored
 from .decisions.fallback import Fallback, Learned
@@ -16,6 +18,7 @@ from .errors import InputError
 from .frames import as_states
 from .hooks import Callbacks, PredictContext, gather
 from .options import Options
+from .pipeline.lexicon import Lexicon
 from .pipeline.prompt import Prompt
 from .pipeline.prose import prose
 from .pipeline.request import Request
@@ -70,7 +73,8 @@ class Agent(Runner):
         loading = engine.load(self.checkpoint, self.device, self.dtype)
         self.tok = self.checkpoint.tokenizer()
         self.model_runner = loading.result()
-        self._scope: ScopeTest | None = None
+        with checkpoint_errors(self.checkpoint.folder / AGENT_CONFIG):
+            self._scope: ScopeTest | None = Lexicon.of(self.cfg["lexicon"]) if "lexicon" in self.cfg else None
         self._as_prose = self._learned_from_prose()
         self._learned = Learned(self.name, self.questions)
         if isinstance(fallback, str | Path):
