@@ -8,7 +8,7 @@ import sys
 
 import mlx.core as mx
 
-NOTED = ["set_cache_limit", "set_default_device", "stream", "async_eval", "quantized_matmul", "checkpoint"]
+NOTED = ["set_cache_limit", "set_default_device", "stream", "async_eval", "quantized_matmul"]
 
 
 def described(value):
@@ -35,11 +35,11 @@ def pose(notes):
 
         setattr(module, name, noted)
 
-    def differentiated(function):
+    def differentiated(function, *which):
         def run(*given):
             gradients.append(function)
             try:
-                return value_and_grad(function)(*given)
+                return value_and_grad(function, *which)(*given)
             finally:
                 gradients.pop()
 

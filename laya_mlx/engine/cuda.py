@@ -29,7 +29,7 @@ class FewSizes(Sizes):
         return _round_up(count, 3, 64)
 
     def group(self, rows: int, longest: int) -> tuple[int, int]:
-        return _round_up(rows, 1, 1), _round_up(longest, 2, 64)
+        return _round_up(rows, 1, 1), self.items(longest)
 
 
 class CudaRunner(ModelRunner):

@@ -62,6 +62,10 @@ class Layout:
             start += sum(lengths)
         kept = np.concatenate(real)
         whole = kept.all() and len(kept) == self.size
+        if (
+            len(kept) == self.size and sum(map(len, groups)) == rows == 1
+        ):  # a lone row is padded where it lies
+            self.groups[0].take, whole = slice(0, self.size), True
         self.real = None if whole else _indices(_repeated(np.flatnonzero(kept), self.size))
 
     def split(self, x: mx.array, head_size: int) -> list[mx.array]:

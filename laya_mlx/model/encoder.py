@@ -20,9 +20,15 @@ class Encoder:
     ops: Ops
 
     def encode(self, embeddings: mx.array, layout: Layout) -> mx.array:
-        x = self._norm(embeddings, "embeddings.norm")
+        x = self.embedding_norm(embeddings)
         for index in range(len(self.config.local)):
             x = self.layer(index, x, layout)
+        return self.final_norm(x)
+
+    def embedding_norm(self, embeddings: mx.array) -> mx.array:
+        return self._norm(embeddings, "embeddings.norm")
+
+    def final_norm(self, x: mx.array) -> mx.array:
         return self._norm(x, "final_norm")
 
     def layer(self, index: int, x: mx.array, layout: Layout) -> mx.array:

@@ -12,8 +12,10 @@ _EPS = 1e-5
 class Model(Encoder):
     def __call__(self, embeddings: mx.array, batch: Batch) -> tuple[mx.array, mx.array]:
         """Option logits, [rows, options], and action logits, [rows, actions], in float32."""
+        return self.heads(self.encode(embeddings, batch.tokens), batch)
+
+    def heads(self, x: mx.array, batch: Batch) -> tuple[mx.array, mx.array]:
         ops = self.ops
-        x = self.encode(embeddings, batch.tokens)
         x = ops.add(x, ops.take(self.weights["type_emb.weight"], batch.qtypes))
         for index in range(self.config.head_layers):
             x = self.head_layer(index, x, batch)

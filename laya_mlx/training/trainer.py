@@ -2,8 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import mlx.core as mx
 import numpy as np
@@ -13,7 +12,7 @@ from ..engine.device import has_gpu
 from ..engine.linux_cpu.blas import openblas
 from ..engine.linux_cpu.gradients import CpuGradientOps
 from ..engine.packing import NARROW, group
-from ..model.batch import Batch, Layout
+from ..model.batch import Batch
 from ..model.config import EMBEDDINGS, Config
 from ..model.heads import Model
 from ..model.ops import Ops
@@ -24,7 +23,9 @@ from .optimizer import RowAdamW
 Arrays = dict[str, mx.array]
 PASS_VALUES = 2**21  # tokens times width in one pass: 2,048 tokens of the large shape
 KEPT_BYTES = 2**30  # past this, a pass recomputes its activations instead of keeping them
+_UPDATE_VALUES = 2**24
 _VECTOR_QUERIES = 8
+_TOP = ("encoder.final_norm.", "type_emb.", "head.", "scorer.")
 
 
 def learns(name: str, config: Config, layers: int | None) -> bool:
@@ -43,23 +44,9 @@ class GradientOps(Ops):
         return super().attention_kernel(q, k, v, **settings)
 
 
-class RecomputingModel(Model):
-    """Keeps only each layer's input for the backward pass, and runs the layer again there."""
-
-    learning: Sequence[str] = ()
-
-    def layer(self, index: int, x: mx.array, layout: Layout) -> mx.array:
-        return self._recomputed(f"encoder.layers.{index}.", x, lambda m, x: Model.layer(m, index, x, layout))
-
-    def head_layer(self, index: int, x: mx.array, batch: Batch) -> mx.array:
-        return self._recomputed(f"head.layers.{index}.", x, lambda m, x: Model.head_layer(m, index, x, batch))
-
-    def _recomputed(self, prefix: str, x: mx.array, layer: Callable[[Model, mx.array], mx.array]) -> mx.array:
-        own = {name: self.weights[name] for name in self.learning if name.startswith(prefix)}
-        if not own:
-            return layer(self, x)
-        # Gradients reach only what is passed in, so the layer's weights are.
-        return mx.checkpoint(lambda own, x: layer(replace(self, weights={**self.weights, **own}), x))(own, x)
+class Stage(NamedTuple):
+    prefix: str | tuple[str, ...]  # of the names of its weights
+    run: Callable[[Model, mx.array], mx.array]
 
 
 class Trainer:
@@ -77,33 +64,33 @@ class Trainer:
                 self.weights[name] = weights.pop(name).astype(mx.float32)
             else:
                 self.frozen[name] = weights.pop(name)
+        self.optimizer.init(self.weights)
 
     def step(self, rows: Sequence[TrainingRow], number: int, rate: float) -> float:
         """Update number `number`, from 1, on `rows`, which come longest first. Returns their mean loss."""
         with self._on_device():
             loss, grads = self.gradients(rows)
             self.optimizer.set_rate(rate, number)
-            self.weights = self.optimizer.apply_gradients(grads, self.weights)
-            del grads  # so that each is freed, or reused, as soon as it is applied
-            mx.eval(self.weights, self.optimizer.state)
+            while grads:  # a few at a time, since a GPU keeps every intermediate until it is waited for
+                sizes = np.cumsum([grad.size for grad in grads.values()])
+                some = {name: grads.pop(name) for name in list(grads)[: 1 + sum(sizes < _UPDATE_VALUES)]}
+                self.weights |= self.optimizer.apply_gradients(some, self.weights)
+                mx.eval([self.weights[name] for name in some])
         return loss
 
     def gradients(self, rows: Sequence[TrainingRow]) -> tuple[float, Arrays]:
         """The mean loss and its gradient, added up over as many passes as memory needs."""
-        mean = 0.0
         total: Arrays = {}
-        for part in self._passes(rows):
-            loss, grads = mx.value_and_grad(self._loss)(self.weights, part, len(rows))
-            total = {name: total.pop(name) + grads.pop(name) for name in self.weights} if total else grads
-            mx.eval(loss, total)
-            mean += float(loss)
-        return mean, total
+        losses = [self._backward(self._stages(part, len(rows)), total) for part in self._passes(rows)]
+        return sum(losses), total
 
     def logits(self, rows: Sequence[TrainingRow]) -> list[np.ndarray]:
         """For each of `rows`, which come longest first, one logit an option."""
-        model = Model(self.config, self.frozen | self.weights, self.ops)
+        model = self._model({})
+        found: list[np.ndarray] = []
         with self._on_device():
-            found = [z for part in self._passes(rows) for z in np.array(self._forward(model, part))]
+            for batch in map(self._batch, self._passes(rows)):
+                found.extend(np.array(model(_embedded(model, batch), batch)[0]))
         return [z[: len(row.target)] for row, z in zip(rows, found, strict=True)]
 
     def _passes(self, rows: Sequence[TrainingRow]) -> Iterator[Sequence[TrainingRow]]:
@@ -112,22 +99,59 @@ class Trainer:
             yield rows[:count]
             rows = rows[count:]
 
-    def _loss(self, weights: Arrays, rows: Sequence[TrainingRow], count: int) -> mx.array:
-        """These rows' part of the logarithmic score, which is least when the probabilities are true."""
-        model = Model(self.config, self.frozen | weights, self.ops)
-        if self._activation_bytes(rows) > KEPT_BYTES:
-            model = RecomputingModel(model.config, model.weights, model.ops)
-            model.learning = list(weights)
-        logits = self._forward(model, rows)
-        logits = logits + _padded([row.offset for row in rows], logits.shape[1])
-        targets = _padded([row.target for row in rows], logits.shape[1])
-        return (targets * (mx.logsumexp(logits, axis=1, keepdims=True) - logits)).sum() / count
-
-    def _forward(self, model: Model, rows: Sequence[TrainingRow]) -> mx.array:
+    def _batch(self, rows: Sequence[TrainingRow]) -> Batch:
         plain = [row.row for row in rows]
         groups = [plain[part] for part in group([len(row.ids) for row in plain], self.max_padding)]
-        batch = Batch.of(groups, self.config, self.device)
-        return model(model.weights[EMBEDDINGS][mx.array(batch.ids)].astype(mx.float32), batch)[0]
+        return Batch.of(groups, self.config, self.device)
+
+    def _model(self, traced: Arrays) -> Model:
+        return Model(self.config, self.frozen | self.weights | traced, self.ops)
+
+    def _stages(self, rows: Sequence[TrainingRow], count: int) -> list[Stage]:
+        """The way from ids to loss: in one stage if its activations can be kept, or else layer by layer."""
+        batch = self._batch(rows)
+
+        def loss(logits: mx.array) -> mx.array:
+            """These rows' part of the logarithmic score, which is least when the probabilities are true."""
+            logits = logits + _padded([row.offset for row in rows], logits.shape[1])
+            targets = _padded([row.target for row in rows], logits.shape[1])
+            return (targets * (mx.logsumexp(logits, axis=1, keepdims=True) - logits)).sum() / count
+
+        def layer(index: int) -> Stage:
+            return Stage(f"encoder.layers.{index}.", lambda model, x: model.layer(index, x, batch.tokens))
+
+        if self._activation_bytes(rows) <= KEPT_BYTES:
+            return [Stage("", lambda model, _: loss(model(_embedded(model, batch), batch)[0]))]
+        return [
+            Stage("encoder.embeddings.", lambda model, _: model.embedding_norm(_embedded(model, batch))),
+            *map(layer, range(len(self.config.local))),
+            Stage(_TOP, lambda model, x: loss(model.heads(model.final_norm(x), batch)[0])),
+        ]
+
+    def _backward(self, stages: list[Stage], total: Arrays) -> float:
+        """Add the loss's gradient to `total`, and return the loss. Only each stage's input is kept.
+
+        `mx.checkpoint` would recompute as much, but lets a GPU run ahead by gigabytes.
+        """
+        inputs, model = [mx.zeros(())], self._model({})
+        for stage in stages[:-1]:
+            inputs.append(stage.run(model, inputs[-1]))
+            mx.eval(inputs[-1])
+
+        def weighted(own: Arrays, x: mx.array, stage: Stage, above: mx.array) -> mx.array:
+            return (stage.run(self._model(own), x) * above).sum()
+
+        above = mx.ones(())  # the gradient that comes down from the stage above
+        values: list[mx.array] = []
+        for stage in reversed(stages):
+            own = {name: weight for name, weight in self.weights.items() if name.startswith(stage.prefix)}
+            if not own:  # and nothing below learns either
+                break
+            value, (grads, above) = mx.value_and_grad(weighted, (0, 1))(own, inputs.pop(), stage, above)
+            total |= {name: total[name] + grad if name in total else grad for name, grad in grads.items()}
+            values = values or [value]  # the top stage's is the loss
+            mx.eval(values, above, [total[name] for name in own])
+        return float(values[0])
 
     def _activation_bytes(self, rows: Sequence[TrainingRow]) -> int:
         """Roughly what the layers that learn keep: states, the MLP's hidden values and attention's scores."""
@@ -144,6 +168,10 @@ class Trainer:
             if self.blas and self.config.width <= NARROW:  # too small for the BLAS's threads to pay
                 stack.enter_context(self.blas.single())
             yield
+
+
+def _embedded(model: Model, batch: Batch) -> mx.array:
+    return model.weights[EMBEDDINGS][mx.array(batch.ids)].astype(mx.float32)
 
 
 def _padded(rows: Sequence[np.ndarray], width: int) -> mx.array:
