@@ -24,6 +24,14 @@ class CheckpointError(LayaError, OSError):
     """A checkpoint is missing, damaged or unsupported."""
 
 
+class OutputError(InputError, OSError):
+    """An output cannot be written where it was asked for."""
+
+
+class NotLearnedError(LayaError):
+    """Training ended with a model that is no better than always giving the commonest label."""
+
+
 class DeviceError(LayaError, RuntimeError):
     """MLX cannot reach the Metal device, which it needs on a Mac even to compute on the CPU."""
 

@@ -1,18 +1,21 @@
 """Read the small files that users type, and write files whole or not at all."""
 
+import fcntl
 import hashlib
 import json
 import os
 import shutil
+import threading
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-from .errors import InputError, TooLongError
+from .errors import InputError, OutputError, TooLongError
 
 MAX_BYTES = 16 * 2**20
+_held: set[tuple[int, int, Path]] = set()  # each output that is locked here, with its process and thread
 
 
 def read_bytes(path: str | Path) -> bytes:
@@ -63,22 +66,75 @@ def write_json(path: Path, value: Any) -> None:
 
 
 @contextmanager
+def reserved(path: Path, wait: bool = False) -> Iterator[Path]:
+    """Be the only writer of `path`, and learn before any work that it can be written. Links are followed.
+
+    The lock is a hidden file beside it, and ends with the process. Its holder may take it again.
+    """
+    real = Path(os.path.realpath(path))
+    if (key := (os.getpid(), threading.get_ident(), real)) in _held:
+        yield real
+        return
+    if os.path.ismount(real) or (
+        os.path.isdir(real) and real.samefile(".")
+    ):  # neither can be swapped for a finished draft
+        kind = "a mount point" if os.path.ismount(real) else "the current folder"
+        raise InputError(f"cannot write {path}: it is {kind}; name something new, such as {path / 'output'}")
+    with ExitStack() as stack:
+        try:
+            if path.exists() and not (path.is_file() or path.is_dir()):
+                raise InputError(f"cannot write {path}: it is not an ordinary file")
+            real.parent.mkdir(parents=True, exist_ok=True)
+            stack.enter_context(_locked(real.with_name(f".{real.name}.lock"), wait))
+        except BlockingIOError:
+            raise InputError(f"another process is writing {path}") from None
+        except OSError as error:
+            reason = f"{error.filename} is not a folder" if type(error) is FileExistsError else error.strerror
+            raise OutputError(f"cannot write {path}: {reason}") from None
+        _held.add(key)
+        stack.callback(_held.remove, key)
+        yield real
+
+
+@contextmanager
+def _locked(file: Path, wait: bool) -> Iterator[None]:
+    while True:
+        with file.open("ab") as stream:
+            fcntl.flock(stream, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+            try:  # its last holder may just have removed it, and then it locks nothing
+                if not os.path.samestat(os.fstat(stream.fileno()), file.stat()):
+                    continue
+            except FileNotFoundError:
+                continue
+            try:
+                yield
+            finally:
+                file.unlink(missing_ok=True)
+            return
+
+
+def check_absent(path: Path) -> None:
+    if path.exists():
+        raise InputError(f"{path} exists; choose another name, or give --overwrite")
+
+
+@contextmanager
 def atomic_write(path: Path) -> Iterator[Path]:
     """A hidden name to write a file or a folder under. It becomes `path` once it is safely on disk."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.stem}.draft{path.suffix}")
-    _remove(draft)
-    try:
-        yield draft
-        for part in [*draft.rglob("*"), draft]:
-            descriptor = os.open(part, os.O_RDONLY)
-            try:
-                os.fsync(descriptor)
-            finally:
-                os.close(descriptor)
-        draft.replace(path)
-    finally:
+    with reserved(path, wait=True) as path:  # noqa: PLR1704
+        draft = path.with_name(f".{path.stem}.draft{path.suffix}")
         _remove(draft)
+        try:
+            yield draft
+            for part in [*draft.rglob("*"), draft]:
+                descriptor = os.open(part, os.O_RDONLY)
+                try:
+                    os.fsync(descriptor)
+                finally:
+                    os.close(descriptor)
+            draft.replace(path)
+        finally:
+            _remove(draft)
 
 
 def _remove(path: Path) -> None:

@@ -1,7 +1,8 @@
 """Write a checkpoint in the upstream layout, whole or not at all."""
 
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -10,17 +11,25 @@ import numpy as np
 import safetensors.numpy
 
 from ..errors import CheckpointError, InputError
-from ..files import atomic_write, write_json
+from ..files import atomic_write, reserved, write_json
 from ..model.ops import GROUP
 from .folder import Checkpoint
 from .locate import AGENT_CONFIG, ENCODER_CONFIG, TOKENIZER, TOKENIZER_CONFIG, WEIGHTS
 from .temperatures import Temperatures
-from .weights import dense, read_weights
+from .weights import WeightsFile, dense, read_weights
 
 
 def check_free(output: Path) -> None:
     if output.exists() and not (output.is_dir() and not any(output.iterdir())):
         raise InputError(f"{output} already exists; choose another output, or move it away")
+
+
+@contextmanager
+def new_folder(output: Path) -> Iterator[None]:
+    """Hold `output` for a checkpoint that is about to be made. Enter this before the work."""
+    with reserved(output):
+        check_free(output)
+        yield
 
 
 def write_checkpoint(
@@ -31,7 +40,6 @@ def write_checkpoint(
     tokenizer: Path,
 ) -> None:
     """`tokenizer` is a folder that holds tokenizer.json and tokenizer_config.json."""
-    check_free(output)
     for name, tensor in tensors.items():
         if not np.isfinite(tensor).all():
             raise CheckpointError(f"{name} is not finite in {tensor.dtype}, so {output} was not written")
@@ -39,7 +47,7 @@ def write_checkpoint(
         Temperatures.of({"temperature": cfg.get("temperature", [1] * 3)}).by_type, np.float32
     )
     try:
-        with atomic_write(output) as draft:
+        with new_folder(output), atomic_write(output) as draft:
             (draft / TOKENIZER).parent.mkdir(parents=True)
             for name in (TOKENIZER, TOKENIZER_CONFIG):
                 shutil.copyfile(tokenizer / Path(name).name, draft / name)
@@ -53,8 +61,15 @@ def write_checkpoint(
 
 def convert(checkpoint: Checkpoint, output: Path, dtype: str, quantize: bool = False) -> None:
     """Store `checkpoint` in `dtype`, with the layers' matrices in 8 bits if asked."""
-    check_free(output)
-    checkpoint.tokenizer()
+    with new_folder(output):
+        checkpoint.tokenizer()
+        with WeightsFile(checkpoint).unchanged():
+            tensors = _converted(checkpoint, dtype, quantize)
+        tokenizer = (checkpoint.folder / TOKENIZER).parent
+        write_checkpoint(output, tensors, checkpoint.cfg, checkpoint.encoder_cfg, tokenizer)
+
+
+def _converted(checkpoint: Checkpoint, dtype: str, quantize: bool) -> dict[str, np.ndarray]:
     tensors = {}
     weights = read_weights(checkpoint)
     for name in list(weights):
@@ -66,6 +81,4 @@ def convert(checkpoint: Checkpoint, output: Path, dtype: str, quantize: bool = F
             )
         for key, part in parts.items():
             tensors[key] = np.array(part if part.dtype == mx.uint32 else part.astype(getattr(mx, dtype)))
-    write_checkpoint(
-        output, tensors, checkpoint.cfg, checkpoint.encoder_cfg, (checkpoint.folder / TOKENIZER).parent
-    )
+    return tensors

@@ -3,6 +3,7 @@ from typing import Any
 
 import click
 
+from ..files import check_absent, reserved
 from .labelled import labelled_flags, load_labelled
 from .shared import ModelFlags, model_flags, print_json
 
@@ -31,9 +32,10 @@ def command(model: ModelFlags, output: Path, overwrite: bool, as_json: bool, **d
     from ..training.heldout import calibrate
     from ..training.report import block
 
-    if output.exists() and not overwrite:
-        raise click.UsageError(f"{output} exists; choose another name, or give --overwrite")
-    figures = calibrate(*load_labelled(model, **data), output, progress=True)
+    with reserved(output):
+        if not overwrite:
+            check_absent(output)
+        figures = calibrate(*load_labelled(model, **data), output, progress=True, overwrite=overwrite)
     if as_json:
         print_json({"output": str(output), "questions": figures})
         return

@@ -22,10 +22,10 @@ def command(
       laya-mlx convert --model multilingual --quantize 8 --output multilingual-8bit
     """
     from ..checkpoint import Checkpoint, locate
-    from ..checkpoint.write import check_free, convert
+    from ..checkpoint.write import convert, new_folder
     from ..engine.device import prepare
 
     prepare()
-    check_free(output)
-    convert(Checkpoint(locate(model, subfolder, revision)), output, dtype, bool(quantize))
+    with new_folder(output):
+        convert(Checkpoint(locate(model, subfolder, revision)), output, dtype, bool(quantize))
     print_json({"output": str(output), "dtype": dtype} | ({"quantize": 8} if quantize else {}))

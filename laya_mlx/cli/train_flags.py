@@ -22,6 +22,7 @@ _FLAGS = {
     "dropout": (float, "The share of a text's tokens hidden at each step."),
     "haystack": (float, "The share of a noul's rows set among 'no' texts, to prepare it for long states."),
     "seed": (int, "Decides the split, the order and new weights."),
+    "keep_weak": (bool, "Write the output even if it does no better than the commonest label."),
 }
 Command = Callable[..., None]
 
@@ -44,7 +45,9 @@ def train_flags(defaults: TrainConfig, labels_required: bool) -> Callable[[Comma
 
         for name, (kind, text) in reversed(_FLAGS.items()):
             flag, default = "--" + name.replace("_", "-"), getattr(defaults, name)
-            gathered = click.option(flag, type=kind, default=default, show_default=True, help=text)(gathered)
+            gathered = click.option(
+                flag, type=kind, is_flag=kind is bool or None, default=default, show_default=True, help=text
+            )(gathered)
         output = click.option(
             "--output", "-o", required=True, type=click.Path(path_type=Path), help="A new folder."
         )

@@ -24,6 +24,7 @@ class TrainConfig:
     haystack: float = 0.0  # the share of a noul's training rows that are set among texts whose answer is "no"
     weight_decay: float = 0.01
     seed: int = 0
+    keep_weak: bool = False  # write the output even if the held-out rows do not show that it learned
 
     def __post_init__(self) -> None:
         for name in ("epochs", "learning_rate", "batch_rows", "checks", "patience", "negatives"):

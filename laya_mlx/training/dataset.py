@@ -23,6 +23,8 @@ class TrainingRow(NamedTuple):
     row: Row
     target: np.ndarray  # over the row's slots
     offset: np.ndarray  # added to the logits in the loss, which undoes the thinning of "no" rows
+    question: Any = None  # its id
+    shown: tuple[int, ...] = ()  # the label in each slot
 
 
 @dataclass
@@ -109,7 +111,8 @@ class Dataset:
             shown = self._shown(pair, rng, training)
             target = pair.target[shown]
             offset = np.where(shown == 0, np.log(pair.keep), 0)
-            rows.append(TrainingRow(pair.prompt.row(state, shown.tolist()), target / target.sum(), offset))
+            row, key = pair.prompt.row(state, labels := tuple(shown.tolist())), pair.prompt.question.id
+            rows.append(TrainingRow(row, target / target.sum(), offset, key, labels))
         return rows
 
     def _among_negatives(self, pair: Pair, rng: np.random.Generator) -> Ids:

@@ -22,12 +22,13 @@ from .base_model import open_base_model
 from .config import STUDENT
 from .dataset import read_training_table, split
 from .loop import finish, run_training
-from .resume import Workspace, fingerprint
+from .resume import Workspace, fingerprint, holds_output
 from .student import new_student
 
 _CHUNK = 256  # examples that the teacher labels between saves
 
 
+@holds_output
 def distill(
     table: Any,
     questions: Questions | str | Path,

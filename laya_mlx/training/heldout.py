@@ -11,7 +11,9 @@ from tqdm import tqdm
 
 from ..agent import Agent
 from ..checkpoint.temperatures import FEWEST, HIGHEST, LOWEST, Temperatures, fit_temperatures, softmax
+from ..data.labelled import Example
 from ..errors import InputError
+from ..files import check_absent, reserved
 from ..questions import Question, Questions, State, parse_questions
 from . import metrics
 from .evaluate import STATES_AT_ONCE, labelled_cases, open_inputs
@@ -23,6 +25,8 @@ def calibrate(
     questions: Questions | str | Path | None = None,
     output: str | Path | None = None,
     progress: bool = False,
+    *,
+    overwrite: bool = True,
     **table: Any,
 ) -> dict[Any, dict[str, Any]]:
     """Write `output`, a file for `load(calibration=...)`. Returns each question's figures before and after.
@@ -35,7 +39,20 @@ def calibrate(
     for given in (examples, questions):
         if isinstance(given, str | Path) and Path(given).expanduser().resolve() == output.resolve():
             raise InputError(f"the output is an input, {given}; choose another name")
-    agent, examples, questions = open_inputs(agent, examples, questions, **table)
+    with reserved(output):
+        if output.is_dir():
+            raise InputError(f"{output} is a folder; name the calibration file to write")
+        agent, examples, questions = open_inputs(agent, examples, questions, **table)
+        fitted, figures = _fit(agent, examples, questions, progress)
+        if not overwrite:
+            check_absent(output)
+        fitted.write(output, agent.name, agent.cfg)
+    return figures
+
+
+def _fit(
+    agent: Agent, examples: Sequence[Example], questions: Questions, progress: bool
+) -> tuple[Temperatures, dict[Any, dict[str, Any]]]:
     if agent._fallback:
         raise InputError("a calibration belongs to one checkpoint; leave the fallback out")
     agent.run([], questions)  # a student refuses what it did not learn, before any work
@@ -56,8 +73,9 @@ def calibrate(
     # Rounds meet several buckets, and what `_logits` says of them holds only if all share a temperature.
     buckets = {name: value for name, value in fitted.by_bucket.items() if name.split(":")[0] not in in_rounds}
     fitted = Temperatures(fitted.by_type, buckets)
-    fitted.write(output, agent.name, agent.cfg)
-    return {asked.id: _compare(asked, zs, ts, agent.temperatures, fitted) for asked, zs, ts in measured}
+    return fitted, {
+        asked.id: _compare(asked, zs, ts, agent.temperatures, fitted) for asked, zs, ts in measured
+    }
 
 
 def _check_enough(counts: Counter[str]) -> None:

@@ -6,6 +6,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +14,13 @@ import mlx.core as mx
 import numpy as np
 from tqdm import tqdm
 
-from ..checkpoint.temperatures import fit_temperatures, softmax
+from ..checkpoint.temperatures import Temperatures, fit_temperatures, softmax
 from ..checkpoint.write import write_checkpoint
 from ..data.labelled import Example
-from ..errors import InputError
+from ..errors import InputError, NotLearnedError
 from ..questions import QTYPES, Question
 from .base_model import BaseModel
+from .baselines import compare
 from .config import TrainConfig
 from .dataset import Dataset, TrainingRow, split
 from .resume import Workspace
@@ -47,10 +49,17 @@ def run_training(
     device: str,
 ) -> tuple[BaseModel, dict[str, Any]]:
     """The weights that did best on validation, with fitted temperatures, and a summary of the run."""
-    train_set, held = (
-        Dataset(part, questions, base.tok, base.cfg["max_len"], settings)
-        for part in split(examples, settings)
+    taught, held_out = split(examples, settings)
+    train_set, held, unthinned = (
+        Dataset(part, questions, base.tok, base.cfg["max_len"], replace(settings, negatives=negatives))
+        for part, negatives in (
+            (taught, settings.negatives),
+            (held_out, settings.negatives),
+            (held_out, None),
+        )
     )
+    # Checks use the thinned rows, for speed. Temperatures and the verdict use all, as the model will meet them.
+    final = sorted(unthinned.draw(np.random.default_rng(settings.seed), training=False), key=_longest_first)
     validation = sorted(held.draw(np.random.default_rng(settings.seed), training=False), key=_longest_first)
 
     @lru_cache(1)
@@ -62,6 +71,8 @@ def run_training(
         raise InputError("there are too few labels to both train and validate; label more rows")
     steps = math.ceil(per_epoch * settings.epochs)
     trainer = Trainer(base.config, base.weights, settings, device)
+    mx.eval(trainer.frozen)  # or a tensor that no step uses would be read from its file hours later
+    _, start = _calibrated(trainer, final)
     progress = _resume(trainer, workspace)
     saved, saving = time.monotonic(), 0.0
     with tqdm(total=steps, initial=progress.step, desc="training", unit="step", disable=None) as bar:
@@ -89,21 +100,28 @@ def run_training(
 
     trainer.optimizer.state.clear()
     trainer.weights = {name: weight.astype(mx.float32) for name, weight in progress.best.items()}
-    kinds = list(QTYPES)
-    temperatures = fit_temperatures(
-        (kinds[row.row.qtype], logits + row.offset, row.target)
-        for row, logits in zip(validation, trainer.logits(validation), strict=True)
-    )
+    temperatures, probabilities = _calibrated(trainer, final)
     summary = {
         "examples": len(train_set.states),
         "validation_examples": len(held.states),
         "steps": progress.step,
         "validation_loss": [round(loss, 4) for loss in progress.losses],
+        **compare(final, probabilities, start),
     }
     cfg: dict[str, Any] = base.cfg | temperatures.as_config() | {"training": summary | vars(settings)}
     if cfg.get("window") is not None:
         cfg["window"] = max(cfg["window"], int(np.percentile(list(map(len, train_set.states)), 95)))
     return replace(base, cfg=cfg, weights=trainer.frozen | progress.best), summary
+
+
+def _calibrated(trainer: Trainer, rows: list[TrainingRow]) -> tuple[Temperatures, list[np.ndarray]]:
+    """The temperatures that suit the present weights on `rows`, and each row's probabilities under them."""
+    kinds = list(QTYPES)
+    records = [
+        (kinds[row.row.qtype], z, row.target) for row, z in zip(rows, trainer.logits(rows), strict=True)
+    ]
+    temperatures = fit_temperatures(records)
+    return temperatures, [softmax(z / temperatures(kind, len(z))) for kind, z, _ in records]
 
 
 def _longest_first(row: TrainingRow) -> int:
@@ -155,6 +173,19 @@ def _resume(trainer: Trainer, workspace: Workspace) -> _Progress:
 
 
 def finish(trained: BaseModel, output: Path, workspace: Workspace) -> None:
+    """Write `output`. A model that did not learn is written under another name, and is an error."""
+    run, folder = trained.cfg["training"], output
+    if rejected := not (run["learned"] or run["keep_weak"]):
+        names = (output.with_name(f"{output.name}.rejected{f'-{n}' * (n > 1)}") for n in count(1))
+        folder = next(name for name in names if not name.exists())
     tensors = {name: np.array(mx.contiguous(w.astype(mx.float16))) for name, w in trained.weights.items()}
-    write_checkpoint(output, tensors, trained.cfg, trained.encoder_cfg, trained.tokenizer_folder)
+    write_checkpoint(folder, tensors, trained.cfg, trained.encoder_cfg, trained.tokenizer_folder)
     workspace.remove()
+    if rejected:
+        model, commonest, start = (f"{share:.1%}" for share in run["accuracy"].values())
+        raise NotLearnedError(
+            f"nothing shows that the model learned: its accuracy on {run['validation_answers']:,} held-out "
+            f"answers is {model}, the commonest label's is {commonest} and the starting model's {start}, and "
+            f"its probabilities are no clear gain either. So {output} was not written; the weights are in "
+            f"{folder}. Try more rows, more --epochs or a higher --learning-rate"
+        )

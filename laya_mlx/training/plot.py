@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import InputError, needs_extra
-from ..files import atomic_write
+from ..files import atomic_write, reserved
 from .evaluate import Report
 from .metrics import wilson
 
@@ -20,6 +20,8 @@ SUFFIXES = (".png", ".svg", ".pdf")
 def check_name(path: Path) -> None:
     if path.suffix.lower() not in SUFFIXES:
         raise InputError(f"a plot's name must end in {', '.join(SUFFIXES)}, which {path} does not")
+    with reserved(path):  # fails now if it cannot be written
+        pass
 
 
 @matplotlib.rc_context({"text.parse_math": False})  # a question's id may hold dollar signs

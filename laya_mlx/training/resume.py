@@ -1,20 +1,36 @@
 """A run's progress, kept beside its output so that the same command resumes after a kill."""
 
+import functools
 import hashlib
+import inspect
 import json
 import shutil
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 import mlx.core as mx
 import numpy as np
 
-from ..checkpoint.write import check_free
+from ..checkpoint.write import check_free, new_folder
 from ..errors import CheckpointError, InputError
 from ..files import atomic_write, hash_file, read_json, write_json
 
 VERSION = 1
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def holds_output(function: Callable[P, T]) -> Callable[P, T]:
+    """Check and lock a function's `output` folder, and with it the workspace, for as long as it runs."""
+
+    @functools.wraps(function)
+    def holding(*given: P.args, **keywords: P.kwargs) -> T:
+        output = inspect.signature(function).bind(*given, **keywords).arguments["output"]
+        with new_folder(Path(output).expanduser()):
+            return function(*given, **keywords)
+
+    return holding
 
 
 def fingerprint(parts: Iterable[Any]) -> str:
@@ -27,7 +43,6 @@ def fingerprint(parts: Iterable[Any]) -> str:
 
 class Workspace:
     def __init__(self, output: Path, identity: str) -> None:
-        check_free(output)
         self.folder = output.with_name(output.name + ".partial")
         self.stamp = {"version": VERSION, "run": identity}
         if self.folder.exists() and (self.folder / "run.json").exists():

@@ -13,9 +13,10 @@ from .base_model import open_base_model
 from .config import TrainConfig
 from .dataset import read_training_table
 from .loop import finish, run_training
-from .resume import Workspace, fingerprint
+from .resume import Workspace, fingerprint, holds_output
 
 
+@holds_output
 def train(
     table: Any,
     questions: Questions | str | Path,
