@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import laya_mlx
-from laya_mlx.engine import scheduler
+from laya_mlx.engine import loader, scheduler
 from laya_mlx.engine.packing import Policy
 from laya_mlx.types import Row
 from tests.serving import queued, until
@@ -84,6 +84,20 @@ def test_no_fault_on_the_engines_thread_leaves_a_caller_waiting(release, fault):
     release()
     assert all(isinstance(future.exception(), laya_mlx.LayaError) for future in futures)
     assert submit(Echo(), "ef").result() == ["e", "f"]
+
+
+def test_a_request_does_not_wait_for_another_checkpoint_to_load(checkpoint, monkeypatch):
+    answered, cast, asked = [], loader.cast, []
+
+    def watched(*arguments):
+        if not asked:
+            asked.append(submit(Echo(), "a"))
+        answered.append(asked[0].done())
+        return cast(*arguments)
+
+    monkeypatch.setattr(loader, "cast", watched)
+    laya_mlx.load(checkpoint)
+    assert answered.index(True) <= 6 < len(answered)
 
 
 def test_async_calls_that_wait_for_a_load_leave_threads_for_other_models(

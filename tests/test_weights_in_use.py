@@ -9,6 +9,7 @@ import safetensors.numpy
 
 import laya_mlx
 from laya_mlx.checkpoint import weights
+from laya_mlx.engine import loader
 
 
 @pytest.fixture
@@ -51,3 +52,11 @@ def test_replacing_or_deleting_it_changes_nothing(file, other, questions, monkey
     before = agent.predict("my card", questions)
     change(other, file)
     assert agent.predict("my card", questions) == before
+
+
+@pytest.mark.parametrize("write", WRITES)
+def test_writing_into_it_during_a_load_fails_the_load(file, other, monkeypatch, write):
+    cast = loader.cast
+    monkeypatch.setattr(loader, "cast", lambda *given: (write(other, file), cast(*given))[1])
+    with pytest.raises(laya_mlx.CheckpointError, match="written over"):
+        laya_mlx.load(file.parent)

@@ -1,5 +1,6 @@
 """Put a checkpoint's weights on a device, under the runner that suits it."""
 
+from collections.abc import Generator
 from concurrent.futures import Future
 from typing import Any
 
@@ -19,12 +20,13 @@ from .packing import cpu_policy
 
 
 def load(checkpoint: Checkpoint, device: str, dtype: str) -> "Future[ModelRunner]":
-    return scheduler.call(lambda: _load(checkpoint, device, getattr(mx, dtype)))
+    return scheduler.call_in_slices(_load(checkpoint, device, getattr(mx, dtype)))
 
 
-def _load(checkpoint: Checkpoint, device: str, dtype: mx.Dtype) -> ModelRunner:
+def _load(checkpoint: Checkpoint, device: str, dtype: mx.Dtype) -> Generator[None, None, ModelRunner]:
     config, embeddings = checkpoint.config, Embeddings(checkpoint)
-    weights = _place(read_weights(checkpoint), dtype, getattr(mx, device))
+    with embeddings.file.unchanged():
+        weights = yield from _place(read_weights(checkpoint), dtype, getattr(mx, device))
     if device == "gpu":
         model = gpu.OverlappedModel(config, weights, gpu.GpuOps(mx.gpu))
         if mx.cuda.is_available():
@@ -36,12 +38,15 @@ def _load(checkpoint: Checkpoint, device: str, dtype: mx.Dtype) -> ModelRunner:
     return ModelRunner(Model(config, weights, Ops()), embeddings, cpu_policy(config.width), dtype)
 
 
-def _place(stored: dict[str, Any], dtype: mx.Dtype, device: mx.DeviceType) -> dict[str, Any]:
-    """Cast a few tensors at a time, so that two copies of the model never exist."""
+def _place(
+    stored: dict[str, Any], dtype: mx.Dtype, device: mx.DeviceType
+) -> Generator[None, None, dict[str, Any]]:
+    """Cast a few tensors at a time, so that the model never exists twice and other models keep answering."""
     del stored[EMBEDDINGS]
     placed: dict[str, Any] = {}
     while names := list(stored)[:6]:
         placed |= {name: cast(stored.pop(name), dtype, device) for name in names}
         mx.eval([placed[name] for name in names])
+        yield
     mx.clear_cache()
     return placed
