@@ -188,7 +188,7 @@ class Features:
     def train(self, scale: int) -> dict[str, Job]:
         rows, _ = self._table(self.rows * scale)
         settings: dict[str, Any] = {"model": self.folder, "layers": 1, "epochs": 1, "patience": 8}
-        return {"Python": lambda: train(rows, self.one, self._fresh("out"), **settings)}
+        return {"Python": lambda: train(rows, self.one, self._fresh("out"), keep_weak=True, **settings)}
 
     def log(self, scale: int) -> dict[str, Job]:
         log, states = DecisionLog(self._fresh("log.db")), [prose(2, self.rng) for _ in range(scale)]

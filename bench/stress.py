@@ -79,7 +79,7 @@ def kills(agent: laya_mlx.Agent, work: Path) -> None:
     rows = write(work / "rows.jsonl", [{"text": prose(2, rng), "refund": n % 2 == 0} for n in range(400)])
     commands: dict[str, list[object]] = {
         "convert": ["--dtype", "float32"],
-        "train": [rows, "-q", write(work / "questions.json", asked)],
+        "train": [rows, "-q", write(work / "questions.json", asked), "--keep-weak"],
     }
     for name, words in commands.items():
         output, delay, killed = work / name, 0.1, 0

@@ -27,6 +27,7 @@ from .errors import CheckpointError as CheckpointError
 from .errors import DeviceError as DeviceError
 from .errors import InputError as InputError
 from .errors import LayaError as LayaError
+from .errors import NotLearnedError as NotLearnedError
 from .errors import TooLongError as TooLongError
 from .hooks import BaseHook as BaseHook
 from .hooks import PredictContext as PredictContext

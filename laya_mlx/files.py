@@ -75,9 +75,8 @@ def reserved(path: Path, wait: bool = False) -> Iterator[Path]:
     if (key := (os.getpid(), threading.get_ident(), real)) in _held:
         yield real
         return
-    if os.path.ismount(real) or (
-        os.path.isdir(real) and real.samefile(".")
-    ):  # neither can be swapped for a finished draft
+    # Neither can be swapped for a finished draft.
+    if os.path.ismount(real) or str(real) == os.path.realpath("."):
         kind = "a mount point" if os.path.ismount(real) else "the current folder"
         raise InputError(f"cannot write {path}: it is {kind}; name something new, such as {path / 'output'}")
     with ExitStack() as stack:

@@ -112,11 +112,11 @@ COMMANDS = {  # each with a call that shows that it got as far as it should
     "label": (f"label {{0}}/rows.jsonl -o {{0}}/out.csv -m {{0}}/model {ASK}", lambda call: call.get("mask")),
     "convert": ("convert -m {0}/model --quantize 8 -o {0}/converted", lambda call: True),
     "train": (
-        f"train {{0}}/rows.jsonl -o {{0}}/tuned -m {{0}}/model --epochs 0.2 --batch-rows 1 {ASK}",
+        f"train {{0}}/rows.jsonl -o {{0}}/tuned -m {{0}}/model --epochs 0.2 --batch-rows 1 --keep-weak {ASK}",
         lambda call: call["gradient"] and call.get("mask") and call["given"][0]["shape"][2] <= 8,
     ),
     "distill": (
-        f"distill {{0}}/rows.jsonl -o {{0}}/student --teacher {{0}}/model --epochs 1 {ASK}",
+        f"distill {{0}}/rows.jsonl -o {{0}}/student --teacher {{0}}/model --epochs 1 --keep-weak {ASK}",
         lambda call: call["gradient"] and call.get("scale") == 64**-0.5,
     ),
 }

@@ -57,4 +57,4 @@ def test_writers_of_one_file_never_share_a_draft(tmp_path):
 
     with ThreadPoolExecutor(8) as pool:
         assert all(text == text[0] * 50 for text in pool.map(write, "abcdefgh" * 4))
-    assert os.listdir(tmp_path) == ["file"]
+    assert list(tmp_path.iterdir()) == [tmp_path / "file"]

@@ -158,6 +158,7 @@ def test_only_the_chosen_layers_learn(cli, files, checkpoint, tmp_path, layers, 
         0.2,
         "--learning-rate",
         0.01,
+        "--keep-weak",
     )
     before, after = tensors(checkpoint), tensors(tmp_path / "out")
     moved = {name for name in before if not np.array_equal(before[name], after[name])}
@@ -166,7 +167,8 @@ def test_only_the_chosen_layers_learn(cli, files, checkpoint, tmp_path, layers, 
 
 
 def test_a_killed_run_resumes_to_the_same_weights(cli, files, checkpoint, tmp_path, monkeypatch):
-    command = ["train", *files, "-m", checkpoint, "--epochs", 0.5, "--patience", 8, "--dropout", 0.1, "-o"]
+    command = ["train", *files, "-m", checkpoint, "--epochs", 0.5, "--patience", 8, "--dropout", 0.1]
+    command += ["--keep-weak", "-o"]
     cli(*command, tmp_path / "whole")
     step, counts = Trainer.step, []
 
@@ -261,10 +263,19 @@ def test_accumulating_or_recomputing_saves_memory_and_changes_no_gradient(
 
 
 def test_the_python_calls_take_paths(files, student, tmp_path):
-    report = laya_mlx.distill(str(files[0]), str(files[2]), str(tmp_path / "a"), teacher=student, epochs=1)
+    report = laya_mlx.distill(
+        str(files[0]), str(files[2]), str(tmp_path / "a"), teacher=student, epochs=1, keep_weak=True
+    )
     assert report["held_out"]["answers"] > 0
     laya_mlx.train(
-        files[0], ASKED, tmp_path / "b", model=tmp_path / "a", layers="head", epochs=0.1, device="cpu"
+        files[0],
+        ASKED,
+        tmp_path / "b",
+        model=tmp_path / "a",
+        layers="head",
+        epochs=0.1,
+        device="cpu",
+        keep_weak=True,
     )
     assert laya_mlx.load(tmp_path / "b").cfg["training"]["layers"] == 0
     with pytest.raises(TypeError, match="epocs"):
@@ -315,5 +326,6 @@ def test_copies_of_a_text_never_straddle_the_split(files):
 
 
 def test_keeping_layers_writes_a_shorter_encoder(cli, files, checkpoint, tmp_path):
-    cli("train", *files, "-m", checkpoint, "-o", tmp_path / "out", "--keep-layers", 2, "--epochs", 0.1)
+    flags = ["--keep-layers", 2, "--epochs", 0.1, "--keep-weak"]
+    cli("train", *files, "-m", checkpoint, "-o", tmp_path / "out", *flags)
     assert laya_mlx.load(tmp_path / "out").checkpoint.config.local == (False, True)

@@ -66,7 +66,7 @@ def _pooled(parts: list[_Totals]) -> _Totals:
 
 
 def _totals(cases: list[tuple[TrainingRow, np.ndarray, np.ndarray]]) -> _Totals:
-    """One question's. The baseline is the best constant answer on these very rows, so no constant beats it."""
+    """One question's. The baseline is the best constant answer on these very rows, which no other beats."""
     size = 1 + max(max(row.shown) for row, _, _ in cases)
     shares, wins = np.zeros(size), np.zeros(size)
     for row, _, _ in cases:

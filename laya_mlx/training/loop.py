@@ -58,7 +58,7 @@ def run_training(
             (held_out, None),
         )
     )
-    # Checks use the thinned rows, for speed. Temperatures and the verdict use all, as the model will meet them.
+    # Checks use the thinned rows, for speed. Temperatures and the verdict use all, as in real use.
     final = sorted(unthinned.draw(np.random.default_rng(settings.seed), training=False), key=_longest_first)
     validation = sorted(held.draw(np.random.default_rng(settings.seed), training=False), key=_longest_first)
 
