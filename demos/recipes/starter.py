@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from . import negations
 from .data import banking77, laya_mlx, nlupp, write
 
 NOULS = {  # id: the NLU++ intent that labels it, and its wording
@@ -40,7 +41,9 @@ def main(data: Path, work: Path) -> None:
     asked |= {name: {"type": "noul", "instructions": wording} for name, (_, wording) in NOULS.items()}
     questions, starter = write(work / "starter.json", asked), work / "starter"
     if not starter.exists():
-        train = write(work / "starter-train.jsonl", rows(data, "train", "train"))
+        train = write(
+            work / "starter-train.jsonl", rows(data, "train", "train") + negations.training_rows(labels)
+        )
         laya_mlx("distill", train, "-q", questions, "-o", starter, "--words", WORDS, *SETTINGS.split())
     laya_mlx("eval", write(work / "starter-test.jsonl", rows(data, "test-half", "test")), "-m", starter)
 

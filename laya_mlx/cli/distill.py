@@ -14,6 +14,12 @@ from .train_flags import train_flags
 @click.option("--words", metavar="MODEL", help="Whose embeddings to start from.  [default: the teacher's]")
 @click.option("--width", default=128, show_default=True, help="The student's width, a multiple of 64.")
 @click.option("--layers", default=2, show_default=True, help="The student's encoder layers.")
+@click.option(
+    "--wrappers",
+    default=STUDENT.wrappers,
+    show_default=True,
+    help="The share of rows that get a signature or a letter around them, for the student to pass over.",
+)
 @click.option("--device", help="gpu or cpu.  [default: a GPU if there is one]")
 def command(
     examples: list[Any], questions: dict[str, Any], output: Path, recipe: TrainConfig, **keywords: Any

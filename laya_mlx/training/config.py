@@ -22,6 +22,7 @@ class TrainConfig:
     fewest_options: int | None = None  # a larger choice shows a random share of its options, at least these
     dropout: float = 0.0  # the share of a state's tokens that a training row leaves out
     haystack: float = 0.0  # the share of a noul's training rows that are set among texts whose answer is "no"
+    wrappers: float = 0.0  # the share of training rows that get a signature, a greeting or part of a letter
     weight_decay: float = 0.01
     seed: int = 0
     keep_weak: bool = False  # write the output even if the held-out rows do not show that it learned
@@ -30,8 +31,12 @@ class TrainConfig:
         for name in ("epochs", "learning_rate", "batch_rows", "checks", "patience", "negatives"):
             if (value := getattr(self, name)) is not None and not 0 < value < float("inf"):
                 raise InputError(f"{name} must be above 0, not {value}")
-        if not 0 < self.validation < 1 or not 0 <= self.dropout < 1 or not 0 <= self.haystack <= 1:
-            raise InputError("validation, dropout and haystack must be shares between 0 and 1")
+        if (
+            not 0 < self.validation < 1
+            or not 0 <= self.dropout < 1
+            or not all(0 <= share <= 1 for share in (self.haystack, self.wrappers))
+        ):
+            raise InputError("validation, dropout, haystack and wrappers must be shares between 0 and 1")
         if (self.layers or 0) < 0 or self.seed < 0:
             raise InputError("layers and seed cannot be negative")
 
@@ -47,5 +52,12 @@ class TrainConfig:
 
 
 STUDENT = TrainConfig(
-    epochs=20, learning_rate=3e-4, batch_rows=32, patience=8, fewest_options=8, dropout=0.1, weight_decay=0.1
+    epochs=20,
+    learning_rate=3e-4,
+    batch_rows=32,
+    patience=8,
+    fewest_options=8,
+    dropout=0.1,
+    wrappers=0.4,
+    weight_decay=0.1,
 )

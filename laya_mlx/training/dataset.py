@@ -1,5 +1,6 @@
 """Labelled examples as training rows: the rows of inference, with shuffled options."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,8 +16,13 @@ from ..questions import Question
 from ..text import state_text
 from ..types import Ids, Row
 from .config import TrainConfig
+from .telling import deciding_words, neutral_answer
+from .wrappers import wrapper
 
 _CLEAR_NO = 0.05  # adding a text with a probability under this leaves another's label as it is
+_WRAPPERS = 4096  # made once for a run
+_WRAPPED_LENGTH = 48  # tokens; a longer state is read in windows, which hold only part of a letter
+_NEUTRAL_ROWS = 0.1  # rows with no message in them, for each wrapped row
 
 
 class TrainingRow(NamedTuple):
@@ -73,6 +79,12 @@ class Dataset:
         self.states = tok.encode_all(state_text(example.state) for example in examples)
         self.pairs: list[Pair] = []
         self.negatives: dict[Any, list[Ids]] = {}  # for each noul, the texts that are a clear "no"
+        self.wrappers: dict[Any, list[tuple[Ids, Ids]]] = {}  # for each question, those that leave it alone
+        self.neutral: list[Pair] = []  # empty states, with the answer to a text that tells nothing
+        rng = np.random.default_rng(settings.seed)
+        sides = tok.encode_all(
+            side.strip() for _ in range(_WRAPPERS if settings.wrappers else 0) for side in wrapper(rng)
+        )
         for question in questions:
             prompt = Prompt.of(question, tok)
             pairs = [
@@ -93,18 +105,33 @@ class Dataset:
                 self.negatives[question.id] = [pair.state for pair in pairs if pair.target[1] < _CLEAR_NO]
             if question.type == "noul" and settings.negatives:
                 _thin(pairs, settings.negatives)
+            if sides and pairs:
+                self._prepare_wrappers(pairs, list(zip(sides[::2], sides[1::2], strict=True)))
             self.pairs += pairs
+
+    def _prepare_wrappers(self, pairs: list[Pair], wrappers: list[tuple[Ids, Ids]]) -> None:
+        prompt, states = pairs[0].prompt, [pair.state for pair in pairs]
+        targets = np.stack([pair.target for pair in pairs])
+        neutral = neutral_answer(states, targets)
+        if prompt.question.type == "noul":
+            deciding = deciding_words(states, targets, int(neutral.argmin()))
+            wrappers = [(before, after) for before, after in wrappers if deciding.isdisjoint(before + after)]
+        self.wrappers[prompt.question.id] = wrappers or [((), ())]
+        count = math.ceil(len(pairs) * self.settings.wrappers * _NEUTRAL_ROWS)
+        self.neutral += [Pair(prompt, (), neutral.astype(np.float32))] * count
 
     def draw(self, rng: np.random.Generator, training: bool) -> list[TrainingRow]:
         """One epoch. For validation, texts are whole and a choice shows as many options as fit."""
         rows = []
-        for pair in self.pairs:
+        for pair in self.pairs + self.neutral * training:
             keep = 1.0 if pair.target[0] <= 0.5 else pair.keep
             if rng.random() >= keep:
                 continue
             state = pair.state
-            if training and self.settings.haystack and rng.random() < self.settings.haystack:
+            if training and state and self.settings.haystack and rng.random() < self.settings.haystack:
                 state = self._among_negatives(pair, rng)
+            if training and self.wrappers and rng.random() < (self.settings.wrappers if state else 0.75):
+                state = self._wrapped(state, pair.prompt, rng)
             if training and self.settings.dropout:
                 stays = (rng.random(len(state)) >= self.settings.dropout).tolist()
                 state = tuple(token for token, stay in zip(state, stays, strict=True) if stay) or state
@@ -114,6 +141,17 @@ class Dataset:
             row, key = pair.prompt.row(state, labels := tuple(shown.tolist())), pair.prompt.question.id
             rows.append(TrainingRow(row, target / target.sum(), offset, key, labels))
         return rows
+
+    def _wrapped(self, state: Ids, prompt: Prompt, rng: np.random.Generator) -> Ids:
+        """As in a window of a letter: the text, and as much as fits of what stands around it."""
+        wrappers = self.wrappers[prompt.question.id]
+        before, after = wrappers[rng.integers(len(wrappers))]
+        room = min(
+            max(_WRAPPED_LENGTH - len(state), len(state) // 2), self.max_len - prompt.size - len(state)
+        )
+        room = min(max(room, 0), len(before) + len(after))
+        lead = int(rng.integers(max(0, room - len(after)), min(room, len(before)) + 1))
+        return before[len(before) - lead :] + state + after[: room - lead]
 
     def _among_negatives(self, pair: Pair, rng: np.random.Generator) -> Ids:
         """As in a window of a long state: the text, with up to four others that leave its answer as it is."""
@@ -137,7 +175,14 @@ class Dataset:
             count = min(count, round(fewest * (1.25 * count / fewest) ** rng.random()))
         # The likeliest labels come first and the others follow at random, so any prefix holds the answer.
         # A label under a hundredth of the top one's probability counts as one of the others.
-        ranked = np.argsort(-np.maximum(pair.target, rng.random(len(pair.target)) * 1e-2 * pair.target.max()))
+        floor = 1e-2 * pair.target.max()
+        ranked = np.argsort(-np.maximum(pair.target, rng.random(len(pair.target)) * floor))
+        if count < len(ranked) and (pair.target > 25 * floor).mean() > 0.5:
+            # A flat target has no answer to hold. What it teaches is in any labels that it rules out.
+            likely, ruled_out = (
+                rng.permutation(np.flatnonzero(side)) for side in (pair.target > floor, pair.target <= floor)
+            )
+            ranked = np.r_[likely[:1], ruled_out, likely[1:]]
         room = self.max_len - len(prompt.words) - len(pair.state) - 4
         fits = np.cumsum([len(prompt.spans[option]) for option in ranked[:count]]) <= room
         return rng.permutation(ranked[:count][fits])

@@ -15,6 +15,7 @@ from ..data.labelled import Example
 from ..engine import choose
 from ..errors import InputError
 from ..pipeline.answers import answer_probabilities
+from ..pipeline.prose import prose
 from ..questions import Question, Questions, parse_questions, read_questions
 from ..text import state_text
 from ..types import Answer
@@ -23,6 +24,7 @@ from .config import STUDENT
 from .dataset import read_training_table, split
 from .loop import finish, run_training
 from .resume import Workspace, fingerprint, holds_output
+from .scope import new_lexicon
 from .student import new_student
 
 _CHUNK = 256  # examples that the teacher labels between saves
@@ -66,7 +68,9 @@ def distill(
     workspace = Workspace(output, fingerprint(identity))
 
     words = words or (teacher.checkpoint.folder if teacher else None)
-    texts = [state_text(example.state) for example in examples]
+    # Keys and braces are worth learning only where states have several fields.
+    as_prose = 2 * sum(_is_one_text(example.state) for example in examples) > len(examples)
+    texts = [(prose if as_prose else state_text)(example.state) for example in examples]
     with tempfile.TemporaryDirectory() as folder:
         base = new_student(
             texts,
@@ -78,7 +82,10 @@ def distill(
         )
         if teacher:
             examples = _labelled_by(teacher, examples, questions, workspace)
-        examples = [example for example in examples if example.targets]
+        examples = [
+            Example(text, one.targets) for text, one in zip(texts, examples, strict=True) if one.targets
+        ]
+        base.cfg |= {"prose": as_prose, "lexicon": new_lexicon([one.state for one in examples]).as_config()}
         trained, summary = run_training(base, examples, parsed, settings, workspace, training_device)
         finish(trained, output, workspace)
     parameters = sum(weight.size for weight in trained.weights.values())
@@ -87,6 +94,12 @@ def distill(
         | {"parameters": parameters}
         | _agreement(Agent(output, device), split(examples, settings)[1], questions)
     )
+
+
+def _is_one_text(state: Any) -> bool:
+    while isinstance(state, dict | list | tuple) and len(state) == 1:
+        [state] = state.values() if isinstance(state, dict) else state
+    return isinstance(state, str)
 
 
 def _distribution(answer: Answer) -> np.ndarray:

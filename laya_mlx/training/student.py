@@ -83,7 +83,16 @@ def new_student(
 def _vocabulary(texts: Sequence[str], wordings: Sequence[str], folder: Path) -> Tokenizer:
     """Byte-level BPE, plus one token for each whole question and option, which keeps rows very short."""
     backend = tokenizers.Tokenizer(models.BPE())
-    backend.normalizer = normalizers.Sequence([normalizers.NFKC(), normalizers.Lowercase()])
+    backend.normalizer = normalizers.Sequence(
+        [
+            normalizers.NFKC(),
+            normalizers.Lowercase(),
+            normalizers.Replace("\u2019", "'"),  # as phones type it
+            normalizers.Replace(
+                tokenizers.Regex(r"\s+"), " "
+            ),  # a word reads the same at the start of a line
+        ]
+    )
     backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=True)
     backend.decoder = decoders.ByteLevel()
     trainer = trainers.BpeTrainer(

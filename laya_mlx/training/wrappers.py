@@ -72,6 +72,7 @@ FOOTERS = _each("""
     Friday
 """)
 
+PHRASES = GREETINGS + OPENINGS + CLOSINGS + SIGN_OFFS + FOOTERS
 _SOUNDS = (
     _each("b|br|c|ch|d|f|g|h|j|k|l|m|n|p|ph|r|s|sh|st|t|th|v|w|z|"),
     _each("a|e|i|o|u|y|ar|en|il|on|ia|ck"),
