@@ -1,4 +1,5 @@
 import json
+import shutil
 import sqlite3
 import stat
 import subprocess
@@ -10,10 +11,12 @@ import pytest
 
 import laya_mlx
 from laya_mlx.data.labelled import read_examples
-from laya_mlx.log import DecisionLog, LogError, read_log
+from laya_mlx.data.table import Table
+from laya_mlx.log import DecisionLog, LogError, read_log, replay, wal
 from laya_mlx.pipeline.answers import answer_value
 from laya_mlx.questions import parse_questions
 from tests import tiny
+from tests.serving import until
 
 STATES = ["My card was charged twice", {"subject": "Log in", "body": "The app shows an error"}, "ok \ud83d"]
 
@@ -188,8 +191,77 @@ def test_an_export_is_what_distill_reads(questions, cli, path, logged):
     asked, output = parse_questions(questions), path.with_name("traffic.jsonl")
     cli("log", "export", path, "--as", "states", "-o", output)
     assert [one.state for one in read_examples(output, asked, labels_required=False)] == STATES
-    cli("log", "export", path, "--as", "labels", "-o", output)
+    cli("log", "export", path, "--as", "labels", "-o", output, "--overwrite")
     for example, result in zip(read_examples(output, asked), logged, strict=True):
         for question in asked:
             label = question.labels[example.targets[question.id].argmax()]
             assert label == str(answer_value(result["answers"][question.id])).lower()
+
+
+def test_an_export_replaces_a_file_only_when_told(cli, path, logged):
+    (output := path.with_name("corrected.jsonl")).write_text("mine")
+    assert "--overwrite" in cli("log", "export", path, "-o", output).stderr and output.read_text() == "mine"
+    cli("log", "export", path, "-o", output, "--overwrite")
+    assert len(lines(output.read_text())) == 3
+    assert "must end in" in cli("log", "export", path, "-o", path.with_name("old.xls")).stderr
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".TSV", ".xlsx", ".parquet", ".json"])
+def test_an_export_is_what_its_name_says_and_text_stays_text(agent, questions, cli, path, suffix):
+    states = ['=HYPERLINK("x")', 'Grüße, "you"\nall', "007"]
+    with DecisionLog(path, states=True) as log:
+        agent.predict(states[0], {"refund": questions["refund"]}, hooks=log)
+        last = agent.predict_batch(states[1:], questions, hooks=log)[-1]
+    for shape in "records", "labels":
+        output = path.with_name(shape + suffix)
+        assert cli("log", "export", path, "--as", shape, "-o", output).exit_code == 0
+        assert stat.S_IMODE(output.stat().st_mode) == 0o600
+        escape = "'" * (suffix in (".csv", ".TSV"))
+        assert [one.cells["state"] for one in Table(output)] == [escape + states[0], *states[1:]]
+    examples = read_examples(output, asked := parse_questions(questions), first_level=0)
+    assert list(examples[0].targets) == ["refund"]
+    assert [one.labels[examples[-1].targets[one.id].argmax()] for one in asked] == [
+        str(answer_value(found)).lower() for found in last["answers"].values()
+    ]
+
+
+def test_a_state_too_long_for_a_spreadsheet_is_not_cut(cli, path):
+    sql(path, VERSION_1.replace("No parcel yet", "a" * 40_000))
+    assert "write .csv" in cli("log", "export", path, "-o", path.with_name("out.xlsx")).stderr
+    assert not list(path.parent.glob("*out*"))
+
+
+def test_once_idle_the_file_alone_is_whole_even_if_a_reader_delayed_that(agent, questions, path, monkeypatch):
+    monkeypatch.setattr(wal, "DELAY", 0.01)
+    with DecisionLog(path) as log:
+        agent.predict_batch(["a", "b", "c"], questions, hooks=log)
+        next(reader := read_log(path))
+        agent.predict("d", questions, hooks=log)
+        reader.close()
+        until(lambda: not log._checkpointer._thread)
+        assert len(list(read_log(shutil.copy(path, path.with_name("copy.db"))))) == 4
+
+
+def test_a_program_that_never_closes_its_log_leaves_one_whole_file(path):
+    code = f"import laya_mlx.log; log = laya_mlx.log.DecisionLog({str(path)!r}); log.retry()"
+    subprocess.run([sys.executable, "-c", code], check=True)
+    assert list(path.parent.iterdir()) == [path]
+
+
+def test_replay_reads_in_the_logged_windows(agent, questions, path):
+    text, again = tiny.PROSE * 3, []
+    with DecisionLog(path, states=True) as log:
+        results = [
+            agent.predict(text, questions, hooks=log, **given)
+            for given in ({"window": 24, "stride": 20}, {"group_size": 2}, {"overflow": "truncate"})
+        ] + [agent.predict_long(text, questions, hooks=log)]
+    watched = laya_mlx.load(agent.name, dtype="float32", on_predict_end=lambda ctx: again.extend(ctx.results))
+    assert all(one.before == one.after for one in replay(read_log(path), lambda _: watched))
+    assert again == results
+
+
+def test_an_answer_out_of_scope_is_shown_and_is_no_label(cli, path):
+    sql(path, VERSION_1.replace('"noul": 0.75', '"noul": 0.75, "out_of_scope": true'))
+    assert "late=(out of scope)" in cli("log", "list", path).stdout
+    assert lines(cli("log", "export", path).stdout)[0]["answers"]["late"]["out_of_scope"]
+    assert lines(cli("log", "export", path, "--as", "labels").stdout) == [{"state": "No parcel yet"}]

@@ -10,7 +10,6 @@ from typing import Any
 import click
 
 from ..errors import InputError
-from ..files import atomic_write
 from ..log.replay import Outcome, outcome, replay
 from ..log.store import Decision, read_log
 from ..pipeline.answers import answer_value
@@ -71,20 +70,21 @@ def list_decisions(file: Path, since: datetime | None, last: int) -> None:
     help="Whole records; states alone; or states with each question's answer. The last two feed `distill`.",
 )
 @click.option("--output", "-o", type=click.Path(dir_okay=False, path_type=Path), help="[default: stdout]")
-def export(file: Path, since: datetime | None, last: int | None, shape: str, output: Path | None) -> None:
-    """Write decisions as JSON Lines."""
+@click.option("--overwrite", is_flag=True, help="Replace the output if it exists.")
+def export(
+    file: Path, since: datetime | None, last: int | None, shape: str, output: Path | None, overwrite: bool
+) -> None:
+    """Write decisions as JSON Lines, or as the output's name says: .json, .csv, .tsv, .xlsx or .parquet."""
+    from ..log.export import json_lines, write_rows
+
     decisions = read_log(file, since, last)
     rows = map(vars, decisions) if shape == "records" else _examples(decisions, shape == "labels")
-    lines = (json.dumps(row, ensure_ascii=False).encode("utf-8", "backslashreplace") + b"\n" for row in rows)
     if output is None:
-        sys.stdout.buffer.writelines(lines)
+        sys.stdout.buffer.writelines(json_lines(rows))
         return
-    if output.resolve() == file.resolve():
+    if output.resolve() == file.expanduser().resolve():
         raise InputError("--output names the log itself; give another file")
-    with atomic_write(output) as draft:
-        draft.touch(0o600)
-        with draft.open("wb") as stream:
-            stream.writelines(lines)
+    write_rows(rows, output, overwrite)
 
 
 def _examples(decisions: Iterable[Decision], labelled: bool) -> Iterator[dict[str, Any]]:
@@ -92,7 +92,7 @@ def _examples(decisions: Iterable[Decision], labelled: bool) -> Iterator[dict[st
         labels = {
             key: answer_value(found)
             for key, found in one.answers.items()
-            if labelled and not found.get("low_confidence")
+            if labelled and not (found.get("low_confidence") or found.get("out_of_scope"))
         }
         if "state" in labels:
             raise InputError("a question is named 'state', as is the text's column; export --as states")

@@ -3,7 +3,7 @@
 import datetime
 import json
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from decimal import Decimal
 from itertools import chain, islice, repeat
 from pathlib import Path
@@ -78,28 +78,38 @@ def to_frame(writer: Writer, lines: Iterable[bytes]) -> Any:
 
 
 def _to_xlsx(writer: Writer, answers: Path, output: Path) -> None:
+    write_xlsx(writer.headings, _joined(writer, answers), output)
+
+
+def write_xlsx(headings: list[str], rows: Iterable[list[Any]], output: Path) -> None:
     from xlsxwriter import Workbook
 
     with TemporaryDirectory(dir=output.parent, prefix=".") as scratch, output.open("wb") as file:
         book = Workbook(file, {"constant_memory": True, "tmpdir": scratch, "use_zip64": True})
         sheet = book.add_worksheet()
         sheet.freeze_panes(1, 0)
-        sheet.set_column(0, len(writer.columns) - 1, 20)
+        sheet.set_column(0, len(headings) - 1, 20)
         dates = {kind: book.add_format({"num_format": form}) for kind, form in _EXCEL_DATES.items()}
-        for row, cells in enumerate(chain([writer.headings], _joined(writer, answers))):
+        for row, cells in enumerate(chain([headings], rows)):
             for column, cell in enumerate(cells):
                 if cell is None or cell == "" or cell != cell:
                     continue
                 if isinstance(cell, bool):
-                    sheet.write_boolean(row, column, cell)
+                    failed = sheet.write_boolean(row, column, cell)
                 elif isinstance(cell, int | float | Decimal) and abs(cell) < 10**_EXCEL_DIGITS:
-                    sheet.write_number(row, column, cell)
+                    failed = sheet.write_number(row, column, cell)
                 elif (form := _date_format(cell, dates)) is not None:
-                    sheet.write_datetime(row, column, cell, form)
+                    failed = sheet.write_datetime(row, column, cell, form)
                 elif (text := _text(cell)).startswith("<r>"):  # the library would take it for its own markup
-                    sheet.write_rich_string(row, column, text[:1], text[1:2], text[2:])
+                    failed = sheet.write_rich_string(row, column, text[:1], text[1:2], text[2:])
                 else:
-                    sheet.write_string(row, column, text)
+                    failed = sheet.write_string(row, column, text)
+                if failed:  # the library cuts or drops the cell, and says so only here
+                    book.close()
+                    raise TooLongError(
+                        f"row {row:,}, column {headings[column]!r}: a sheet holds {_EXCEL_ROWS:,} rows, "
+                        f"and {_EXCEL_CHARACTERS:,} characters in a cell; write .csv or .parquet"
+                    )
         book.close()
 
 
@@ -112,7 +122,6 @@ def _date_format(cell: Any, formats: dict[Any, Any]) -> Any:
 
 def _to_parquet(writer: Writer, answers: Path, output: Path) -> None:
     import pyarrow as pa
-    from pyarrow.parquet import ParquetWriter
 
     path = writer.table.path
     if path and path.suffix.lower() in PARQUET:  # its columns pass through with their own types
@@ -125,9 +134,21 @@ def _to_parquet(writer: Writer, answers: Path, output: Path) -> None:
             )
             for batch in parquet_batches(path, _GROUP_ROWS)
         )
+        _write_batches(batches, output)
     else:
-        schema, rows = _schema(writer.columns, _joined(writer, answers)), _joined(writer, answers)
-        batches = (_batch(group, schema) for group in iter(lambda: list(islice(rows, _GROUP_ROWS)), []))
+        write_parquet(writer.columns, lambda: _joined(writer, answers), output)
+
+
+def write_parquet(names: list[str], read: Callable[[], Iterator[list[Any]]], output: Path) -> None:
+    """`read` gives the rows twice: for the columns' types, and then to write."""
+    schema, rows = _schema(names, read()), read()
+    groups = iter(lambda: list(islice(rows, _GROUP_ROWS)), [])
+    _write_batches((_batch(group, schema) for group in groups), output)
+
+
+def _write_batches(batches: Iterator[Any], output: Path) -> None:
+    from pyarrow.parquet import ParquetWriter
+
     first = next(batches)
     with output.open("wb") as file, ParquetWriter(file, first.schema) as parquet:
         for batch in chain([first], batches):

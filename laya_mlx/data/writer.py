@@ -95,10 +95,7 @@ class Writer:
         )
 
     def _delimited(self, rows: Iterable[Iterable[Any]]) -> bytes:
-        csv.writer(text := io.StringIO(), delimiter=str(self.separator)).writerows(
-            map(_cell, row) for row in rows
-        )
-        return _utf8(text.getvalue())
+        return delimited(rows, str(self.separator))
 
     def agreeing_rows(self, path: Path) -> Iterator[Piece]:
         """The header and rows of an earlier output, for as long as they hold the input's own cells."""
@@ -148,6 +145,11 @@ def _values(answer: Answer) -> dict[str, Any]:
 
 def as_json(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False, default=str)
+
+
+def delimited(rows: Iterable[Iterable[Any]], separator: str) -> bytes:
+    csv.writer(text := io.StringIO(), delimiter=separator).writerows(map(_cell, row) for row in rows)
+    return _utf8(text.getvalue())
 
 
 def _json_lines(rows: Iterable[Any]) -> bytes:

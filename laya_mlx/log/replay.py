@@ -14,7 +14,7 @@ from ..runner import Runner
 from ..types import Answer
 from .store import Decision
 
-ABSTAINED, NOT_ASKED = "(abstained)", "(not asked)"
+ABSTAINED, NOT_ASKED, OUT_OF_SCOPE = "(abstained)", "(not asked)", "(out of scope)"
 _AT_ONCE = 256
 
 
@@ -32,6 +32,8 @@ def outcome(answer: Answer | None) -> str:
     """An answer's value as text, in which the label 1 and its stored form "1" are the same."""
     if answer is None:
         return NOT_ASKED
+    if answer.get("out_of_scope"):
+        return OUT_OF_SCOPE
     if answer.get("low_confidence"):
         return ABSTAINED
     return found if isinstance(found := answer_value(answer), str) else json.dumps(found)

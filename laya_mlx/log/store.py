@@ -1,10 +1,12 @@
 """Decisions in one SQLite file: written as they are made, and read back in order."""
 
 import json
+import os
 import sqlite3
 import threading
+import weakref
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -13,8 +15,10 @@ from typing import Any, Self
 from ..checkpoint.locate import DEFAULT_MODEL
 from ..errors import InputError, LayaError
 from ..hooks import BaseHook, PredictContext
+from ..options import Options
 from ..questions import State
 from ..types import Answer, Result, Usage
+from .wal import Checkpointer
 
 VERSION = 1
 _APPLICATION_ID = int.from_bytes(b"Laya")
@@ -35,6 +39,8 @@ _SCHEMA = (
     f"PRAGMA application_id = {_APPLICATION_ID}",
     f"PRAGMA user_version = {VERSION}",
 )
+_READING = ("window", "stride", "group_size", "reference_windows")  # of `Options`
+_PROBE = json.dumps(" " * 2**16)  # a row that only tests for room
 _SELECT = """SELECT * FROM (
     SELECT d.id, time, request_id, model, latency_ms, q.json, options, answers, usage, coalesce(state, 'null')
     FROM decisions d JOIN questions q ON q.id = d.questions
@@ -70,7 +76,8 @@ class DecisionLog(BaseHook):
 
     def __init__(self, path: str | Path, *, states: bool = False) -> None:
         self.path, self.states = Path(path).expanduser(), states
-        self._lock = threading.Lock()
+        self.failing = False  # whether the last write failed
+        self._lock, self._checkpointer = threading.Lock(), Checkpointer(self.path.absolute())
         with _explained(self.path):
             self.path.parent.mkdir(parents=True, exist_ok=True)
             if not self.path.exists():
@@ -88,6 +95,10 @@ class DecisionLog(BaseHook):
             # A commit then survives the death of the process, without waiting for the disk.
             self._db.execute("PRAGMA journal_mode = WAL")
             self._db.execute("PRAGMA synchronous = NORMAL")
+        self._close = weakref.finalize(
+            self, _close, self._db, self._lock, os.getpid()
+        )  # at exit, at the latest
+        self._checkpointer.soon()  # for what a killed process left
 
     def on_predict_end(self, ctx: PredictContext) -> None:
         """Of a result, only the answers and the usage are kept: `explain` and `routing` can quote a state."""
@@ -99,14 +110,14 @@ class DecisionLog(BaseHook):
                 _model(ctx, result),
                 round(ctx.elapsed_ms or 0, 3),
                 asked,
-                _json(_replay_options(ctx, result)),
+                _json(_replay_options(ctx)),
                 _json(result["answers"]),
                 _json(result.get("usage", {})),
                 _json(state) if self.states else None,
             )
             for state, result in zip(ctx.states, ctx.results or (), strict=True)
         ]
-        with self._lock, _explained(self.path), self._db:
+        with self._transaction():
             self._db.execute("INSERT OR IGNORE INTO questions (json) VALUES (?)", [asked])
             self._db.executemany(
                 "INSERT INTO decisions VALUES "
@@ -114,9 +125,29 @@ class DecisionLog(BaseHook):
                 rows,
             )
 
-    def close(self) -> None:
+    def retry(self) -> None:
+        """See whether a log that is `failing` can be written again, without waiting for a decision."""
+        with suppress(LogError):
+            with self._transaction():
+                self._db.execute("INSERT OR REPLACE INTO questions (json) VALUES (?)", [_PROBE])
+            with self._transaction():
+                self._db.execute("DELETE FROM questions WHERE json = ?", [_PROBE])
+
+    @contextmanager
+    def _transaction(self) -> Iterator[None]:
         with self._lock:
-            self._db.close()
+            try:
+                with _explained(self.path), self._db:
+                    yield
+            except LogError:
+                self.failing = True
+                raise
+            self.failing = False
+        self._checkpointer.soon()
+
+    def close(self) -> None:
+        self._checkpointer.stop()
+        self._close()
 
     def __enter__(self) -> Self:
         return self
@@ -144,12 +175,22 @@ def _model(ctx: PredictContext, result: Result) -> str:
     return ctx.model or ""
 
 
-def _replay_options(ctx: PredictContext, result: Result) -> dict[str, Any]:
-    """The keywords that a replay needs in order to read as much of the state as this call did."""
-    usage = result.get("usage", {})
-    cut = "truncate" if usage.get("truncated") or usage.get("cut_questions") else None
+def _replay_options(ctx: PredictContext) -> dict[str, Any]:
+    """The keywords that a replay needs in order to read the state as this call did.
+
+    What `overflow="error"` lets through is read as by default, so only truncation is kept.
+    """
+    options = ctx.options or Options()
+    cut = "truncate" if options.overflow == "truncate" else None
     given = {"max_len": ctx.max_len, "head_max_len": ctx.head_max_len, "overflow": cut}
+    given |= {name: getattr(options, name) for name in _READING}
     return {name: value for name, value in given.items() if value}
+
+
+def _close(db: sqlite3.Connection, lock: threading.Lock, pid: int) -> None:
+    if pid == os.getpid():
+        with lock:
+            db.close()
 
 
 def _check(db: sqlite3.Connection, path: Path) -> None:
