@@ -16,6 +16,11 @@ with needs_extra("langchain"):
     from pydantic import BaseModel, ConfigDict, Field, PrivateAttr
 
 
+class LayaResponse(ClassifierResponse):
+    out_of_scope: list[str] = []
+    """The ids of the answers about a state unlike the model's training texts. Do not trust those."""
+
+
 class LayaDecisionModel(BaseDecisionModel):
     """`model` is what `load` takes, or "auto" for a Router. Or give a `runner`: your own Agent or Router.
 
@@ -47,7 +52,10 @@ class LayaDecisionModel(BaseDecisionModel):
 
     def _response(self, result: Result) -> ClassifierResponse:
         name = result.get("routing", {}).get("model", self.model)
-        return ClassifierResponse.model_validate(jev.response(result, strict=True) | {"model": name})
+        marked = [key for key, answer in result["answers"].items() if answer.get("out_of_scope")]
+        return LayaResponse.model_validate(
+            jev.response(result, strict=True) | {"model": name, "out_of_scope": marked}
+        )
 
 
 def _request(state: State, questions: dict[str, Question]) -> tuple[Any, Any]:

@@ -23,6 +23,13 @@ from .shared import ModelFlags, model_flags, print_json
     show_default=True,
     help="Rows of each question to ask again with the options shuffled.",
 )
+@click.option(
+    "--robustness-rows",
+    type=click.IntRange(0),
+    default=200,
+    show_default=True,
+    help="Rows of each question to ask again in a dict, with a signature and in a letter.",
+)
 @click.option("--seed", type=click.IntRange(0), default=0, show_default=True, help="Picks those rows.")
 @click.option(
     "--plot", type=click.Path(dir_okay=False, path_type=Path), help="Draw reliability to this file."
@@ -33,6 +40,7 @@ def command(
     model: ModelFlags,
     precision: float,
     order_rows: int,
+    robustness_rows: int,
     seed: int,
     plot: Path | None,
     as_json: bool,
@@ -56,7 +64,14 @@ def command(
         check_name(plot)
     agent, examples, questions = load_labelled(model, **data)
     report = evaluate(
-        agent, examples, questions, precision=precision, order_rows=order_rows, seed=seed, progress=True
+        agent,
+        examples,
+        questions,
+        precision=precision,
+        order_rows=order_rows,
+        robustness_rows=robustness_rows,
+        seed=seed,
+        progress=True,
     )
     if as_json:
         print_json({"model": agent.name, **report})

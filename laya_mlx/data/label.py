@@ -170,6 +170,7 @@ def _task(agent: "Agent", table: Table, format: str, given: Questions | None, pr
         raise InputError(f"there are no questions for {agent.name} to answer; give --questions FILE")
     agent.predict_batch([], questions)  # a student's refusal is no fault of any row
     extras = ["_probabilities"] * probabilities + ["_model"] * bool(agent._fallback)
+    extras += ["_out_of_scope"] * bool(agent._scope)
     return Task(Writer(table, format, parsed, extras), questions, given is None and not agent.questions)
 
 

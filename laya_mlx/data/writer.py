@@ -37,7 +37,7 @@ def output_format(output: Path) -> str:
 
 
 class Writer:
-    """`extras` adds "_probabilities" or "_model" to each question's columns.
+    """`extras` adds "_probabilities", "_out_of_scope" or "_model" to each question's columns.
 
     For a spreadsheet, Parquet or a DataFrame, the lines are `[row number, answers]`, which `export` joins.
     """
@@ -139,6 +139,7 @@ def _values(answer: Answer) -> dict[str, Any]:
         "_probability": answer.get("noul"),
         "_score": answer.get("score"),
         "_probabilities": answer_probabilities(answer),
+        "_out_of_scope": answer.get("out_of_scope", False),
         "_model": answer.get("model"),
     }
 

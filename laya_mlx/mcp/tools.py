@@ -57,6 +57,7 @@ class Tools:
         {"type": "score", "instructions": "How urgent?", "criteria": ["can wait", "today", "now"]}
         {"type": "noul", "instructions": "Is a refund asked for?"}, answered with the probability of yes.
         If laya_status lists `questions`, leave `questions` out to ask those.
+        Do not trust an answer with `out_of_scope`: the state is unlike any that the model learned from.
         """
         if (asked := self.questions if questions is None else questions) is None:
             raise InputError("this model has no questions of its own; give `questions`, or use laya_preset")
@@ -93,6 +94,7 @@ class Tools:
     ) -> Reply:
         """Fill in a JSON Schema object from a state. A field is null in `values` if the model abstains.
 
+        It also abstains on the ids in `out_of_scope`: the state is unlike any that it learned from.
         Each property is an enum, an array of enum values, a boolean, an integer with `minimum` and `maximum`
         (10 values at most), a number with `minimum` 0 and `maximum` 1 (a probability), or an object of these.
         Put its question in `description`.

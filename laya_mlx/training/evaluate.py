@@ -17,10 +17,15 @@ from ..pipeline.answers import answer_probabilities, answer_value
 from ..questions import Question, Questions, State, parse_questions, read_questions
 from ..runner import Runner
 from ..types import Answer
-from . import metrics
+from . import held_apart, metrics
 from .thresholds import find_thresholds
 
 ORDER_ROWS = 100
+_FORMS: dict[str, Callable[[str, int], State]] = {
+    "dict": lambda text, _: {"message": text},
+    "signature": held_apart.signed,
+    "letter": held_apart.in_letter,
+}
 _ORDERS = 4  # the sample is shared among this many shuffles, so that no one order decides the figure
 STATES_AT_ONCE = 64
 
@@ -31,6 +36,7 @@ class _Answers(NamedTuple):
     p: np.ndarray  # [rows, labels]
     label: np.ndarray  # the index of each answer
     confidence: np.ndarray  # `answer_confidence`, which `min_confidence` gates
+    out_of_scope: np.ndarray
 
 
 _Ask = Callable[[Question, Sequence[State], Mapping[str, Any]], _Answers]
@@ -43,11 +49,15 @@ def evaluate(
     *,
     precision: float = 0.95,
     order_rows: int = ORDER_ROWS,
+    robustness_rows: int = 0,
     seed: int = 0,
     progress: bool = False,
     **table: Any,
 ) -> Report:
-    """Each question's figures, as plain data. `order_rows` of its rows run again with shuffled options.
+    """Each question's figures, as plain data.
+
+    `order_rows` of its rows run again with shuffled options, and `robustness_rows` in a dict, with a
+    signature and in a letter.
 
     `agent` is loaded already, or is what `load` takes. `examples` is a list of `Example`, or a table, which
     `read_examples` reads with the keywords in `table`. `questions` is a dict or a JSON file; without it, each
@@ -58,7 +68,10 @@ def evaluate(
     runner, examples, specs = open_inputs(agent, examples, questions, **table)
     runner.run([], specs)  # a student refuses what it did not learn, before any work
     cases = labelled_cases(examples, parse_questions(specs))
-    total = sum(len(states) + min(order_rows, len(states)) for _, states, _ in cases)
+    total = sum(
+        len(states) + min(order_rows, len(states)) + len(_FORMS) * len(_texts(states)[:robustness_rows])
+        for _, states, _ in cases
+    )
     report: Report = {"rows": len(examples), "precision": precision, "questions": {}}
     nouls = []
     with tqdm(total=total, unit=" answers", disable=None if progress else True, leave=False) as bar:
@@ -75,6 +88,7 @@ def evaluate(
             answers, true = ask(question, states, {}), _likeliest(question, targets)
             found = _figures(question, answers, targets, true, precision)
             found["option_order"] = _order_check(ask, question, states, answers, order_rows, seed)
+            found["robustness"] = _robustness(ask, question, states, answers, true, robustness_rows, seed)
             report["questions"][question.id] = found
             if question.type == "noul":
                 nouls.append(np.stack([answers.label == 1, true == 1]))
@@ -152,14 +166,20 @@ def _gather(question: Question, answers: list[Answer]) -> _Answers:
     )
     values = list(map(answer_value, answers))
     label = np.array(list(map(question.labels.index, values)) if question.type == "choice" else values, int)
-    return _Answers(p, label, np.array([answer["answer_confidence"] for answer in answers]))
+    confidence = np.array([answer["answer_confidence"] for answer in answers])
+    return _Answers(p, label, confidence, np.array(["out_of_scope" in answer for answer in answers]))
 
 
 def _figures(
     question: Question, answers: _Answers, targets: np.ndarray, true: np.ndarray, precision: float
 ) -> dict[str, Any]:
-    p, label, confidence = answers
+    p, label, confidence, out_of_scope = answers
     right, count = label == true, len(true)
+
+    def thresholds(rows: np.ndarray | bool) -> dict[str, Any]:
+        passing = ~out_of_scope & rows  # `min_confidence` passes nothing that is out of scope
+        return find_thresholds(confidence[passing], right[passing], precision, count)
+
     bins = metrics.reliability(confidence, right)
     names = question.legend or question.labels
     found = {
@@ -168,6 +188,7 @@ def _figures(
         "accuracy": float(right.mean()),
         "accuracy_interval": metrics.wilson(int(right.sum()), count),
         "majority": float(np.bincount(true).max() / count),
+        "out_of_scope": float(out_of_scope.mean()),
         "macro_f1": metrics.macro_f1(label, true),
         # A noul's two errors are one error seen twice.
         "brier": float(((p - targets) ** 2).sum(1).mean() / (2 if question.type == "noul" else 1)),
@@ -178,19 +199,18 @@ def _figures(
             {
                 "label": names[index],
                 **metrics.f1_scores(label == index, true == index),
-                "threshold": find_thresholds(
-                    confidence[label == index], right[label == index], precision, count
-                ),
+                "threshold": thresholds(label == index),
             }
             for index in np.union1d(label, true)
         ],
-        "threshold": find_thresholds(confidence, right, precision, count),
+        "threshold": thresholds(True),
     }
     if question.type == "score":
         found["mean_absolute_error"] = float(np.abs((p - targets) @ np.arange(p.shape[1])).mean())
     if question.type == "noul":
         yes = label == 1
         found["positive"] = metrics.f1_scores(yes, true == 1)
+        yes &= ~out_of_scope
         found["positive_threshold"] = find_thresholds(p[yes, 1], right[yes], precision, count)
     return found
 
@@ -211,3 +231,31 @@ def _order_check(
         changed += int((second.label != first.label[rows]).sum())
         moved += float(np.abs(second.p - first.p[rows]).sum() / 2)
     return {"rows": len(sample), "changed": changed / len(sample), "probability_moved": moved / len(sample)}
+
+
+def _texts(states: list[State]) -> list[int]:
+    return [row for row, state in enumerate(states) if isinstance(state, str)]
+
+
+def _robustness(
+    ask: _Ask,
+    question: Question,
+    states: list[State],
+    first: _Answers,
+    true: np.ndarray,
+    most: int,
+    seed: int,
+) -> dict[str, Any] | None:
+    """The same texts in forms that should change no answer."""
+    rows = np.random.default_rng(seed).permutation(_texts(states))[: max(most, 0)]
+    if not len(rows):
+        return None
+    found: dict[str, Any] = {"rows": len(rows), "accuracy": float((first.label == true)[rows].mean())}
+    for name, form in _FORMS.items():
+        second = ask(question, [form(states[row], number) for number, row in enumerate(rows)], {})
+        found[name] = {
+            "accuracy": float((second.label == true[rows]).mean()),
+            "changed": float((second.label != first.label[rows]).mean()),
+            "out_of_scope": float(second.out_of_scope.mean()),
+        }
+    return found

@@ -42,6 +42,14 @@ def _lines(found: dict[str, Any], precision: float) -> Iterator[tuple[str, str]]
     yield "calibration error", f"{found['calibration_error']:.3f}"
     if order := found["option_order"]:
         yield "option order", f"shuffling changes {order['changed']:.1%} of {order['rows']:,} answers"
+    if found["out_of_scope"]:
+        yield "out of scope", f"{found['out_of_scope']:.1%} of rows"
+    if robust := found["robustness"]:
+        yield "robustness", f"{robust['accuracy']:.1%} right on {robust['rows']:,} rows as they are"
+        for name, form in ("dict", "in a dict"), ("signature", "with a signature"), ("letter", "in a letter"):
+            accuracy, changed, marked = robust[name].values()
+            also = f", {marked:.1%} out of scope" if marked else ""
+            yield "", f"{accuracy:.1%} {form} ({changed:.1%} change{also})"
     for place, slip in enumerate(found["confusions"]):
         yield (
             "" if place else "confusions",
