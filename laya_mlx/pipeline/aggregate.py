@@ -18,6 +18,7 @@ def combine(
     windows: Sequence[tuple[int, int]],
     neutral: np.ndarray | None = None,
     out_of_scope: Sequence[bool] | None = None,
+    temperature: float = 1.0,
 ) -> tuple[Answer, np.ndarray]:
     """The answer, and its unrounded probabilities, from `p`, which is [windows, labels].
 
@@ -27,7 +28,9 @@ def combine(
     voters = np.flatnonzero(in_scope) if in_scope.any() else np.arange(len(p))
     level, labels = p @ np.arange(p.shape[1]), p.argmax(1)  # a noul's level is its probability of true
     if neutral is not None:
-        index = voters[_departure(question.type, p[voters], neutral).argmax()]
+        # Windows are compared before their `temperature`, so that calibrating changes no answer.
+        raw, neutral = (one / one.sum(-1, keepdims=True) for one in (p**temperature, neutral**temperature))
+        index = voters[_departure(question.type, raw[voters], neutral).argmax()]
     elif question.aggregate == "all":
         index = level.argmin()
     elif question.aggregate == "any" or question.type == "noul":
@@ -55,7 +58,7 @@ def combine(
     overruled = (
         question.type == "noul"
         and neutral is not None
-        and labels[_departure("noul", p, neutral).argmax()] != labels[index]
+        and labels[_departure("noul", raw, neutral).argmax()] != labels[index]
     )
     if overruled or not backed.any():
         found["out_of_scope"] = True

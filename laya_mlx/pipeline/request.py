@@ -29,6 +29,7 @@ class WindowState:
     neutral: bool = False  # an empty state, in place of a window
     finalists: tournament.Group = ()
     round: int = 0
+    temperature: float = 1.0
     p: np.ndarray = field(init=False)
     act: float = field(init=False)
 
@@ -123,7 +124,8 @@ class Request:
             kind, probabilities = window.plan.prompt.question.type, []
             for group in window.groups:
                 output = next(outputs)
-                probabilities.append(softmax(output.logits / temperature(kind, len(group))))
+                window.temperature = temperature(kind, len(group))
+                probabilities.append(softmax(output.logits / window.temperature))
                 if self.scope and not window.neutral:
                     span = window.plan.windows[window.index]
                     if span not in self.out_of_scope:
@@ -172,6 +174,7 @@ class Request:
             spans,
             neutral.p if neutral else None,
             [self.out_of_scope.get(span, False) for span in spans],
+            first.temperature,
         )
         deciding = found["window"]
         if self.options.explain:
