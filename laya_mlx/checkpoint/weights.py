@@ -119,10 +119,16 @@ class Embeddings:
             self.file.check()
 
     def __call__(self, ids: np.ndarray, dtype: mx.Dtype, device: mx.DeviceType) -> mx.array:
-        if (table := self._table) is None:
-            distinct, places = np.unique(ids, return_inverse=True)
-            table = self.file.read(self._start + distinct.astype(np.int64) * self._row_bytes, self._row_bytes)
-            ids = places.reshape(ids.shape)
+        """Only the distinct rows cross to the device, since questions repeat their state's tokens."""
+        distinct, places = np.unique(ids, return_inverse=True)
+        if self._table is None:
+            rows = self.file.read(self._start + distinct.astype(np.int64) * self._row_bytes, self._row_bytes)
             self.file.check()
-        rows = table[ids].view(f"<u{self.stored.size}")
-        return mx.array(rows).view(self.stored, stream=device).astype(dtype, device)
+        else:
+            rows = self._table[distinct]
+        x = (
+            mx.array(rows.view(f"<u{self.stored.size}"))
+            .view(self.stored, stream=device)
+            .astype(dtype, device)
+        )
+        return mx.take(x, mx.array(places.astype(np.uint32)), axis=0, stream=device)

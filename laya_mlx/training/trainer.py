@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any, NamedTuple
 
 import mlx.core as mx
@@ -81,16 +82,18 @@ class Trainer:
     def gradients(self, rows: Sequence[TrainingRow]) -> tuple[float, Arrays]:
         """The mean loss and its gradient, added up over as many passes as memory needs."""
         total: Arrays = {}
-        losses = [self._backward(self._stages(part, len(rows)), total) for part in self._passes(rows)]
+        losses = [
+            self._backward(self._stages(part, partial(_loss, part, len(rows))), total)
+            for part in self._passes(rows)
+        ]
         return sum(losses), total
 
     def logits(self, rows: Sequence[TrainingRow]) -> list[np.ndarray]:
         """For each of `rows`, which come longest first, one logit an option."""
-        model = self._model({})
         found: list[np.ndarray] = []
         with self._on_device():
-            for batch in map(self._batch, self._passes(rows)):
-                found.extend(np.array(model(_embedded(model, batch), batch)[0]))
+            for part in self._passes(rows):
+                found.extend(np.array(self._forward(self._stages(part, lambda logits: logits))[-1]))
         return [z[: len(row.target)] for row, z in zip(rows, found, strict=True)]
 
     def _passes(self, rows: Sequence[TrainingRow]) -> Iterator[Sequence[TrainingRow]]:
@@ -107,36 +110,35 @@ class Trainer:
     def _model(self, traced: Arrays) -> Model:
         return Model(self.config, self.frozen | self.weights | traced, self.ops)
 
-    def _stages(self, rows: Sequence[TrainingRow], count: int) -> list[Stage]:
-        """The way from ids to loss: in one stage if its activations can be kept, or else layer by layer."""
+    def _stages(self, rows: Sequence[TrainingRow], finish: Callable[[mx.array], mx.array]) -> list[Stage]:
+        """From ids to `finish` of the logits: one stage if its activations can be kept, or one a layer."""
         batch = self._batch(rows)
-
-        def loss(logits: mx.array) -> mx.array:
-            """These rows' part of the logarithmic score, which is least when the probabilities are true."""
-            logits = logits + _padded([row.offset for row in rows], logits.shape[1])
-            targets = _padded([row.target for row in rows], logits.shape[1])
-            return (targets * (mx.logsumexp(logits, axis=1, keepdims=True) - logits)).sum() / count
 
         def layer(index: int) -> Stage:
             return Stage(f"encoder.layers.{index}.", lambda model, x: model.layer(index, x, batch.tokens))
 
         if self._activation_bytes(rows) <= KEPT_BYTES:
-            return [Stage("", lambda model, _: loss(model(_embedded(model, batch), batch)[0]))]
+            return [Stage("", lambda model, _: finish(model(_embedded(model, batch), batch)[0]))]
         return [
             Stage("encoder.embeddings.", lambda model, _: model.embedding_norm(_embedded(model, batch))),
             *map(layer, range(len(self.config.local))),
-            Stage(_TOP, lambda model, x: loss(model.heads(model.final_norm(x), batch)[0])),
+            Stage(_TOP, lambda model, x: finish(model.heads(model.final_norm(x), batch)[0])),
         ]
+
+    def _forward(self, stages: list[Stage]) -> list[mx.array]:
+        """What goes into each stage, and what comes out of the last."""
+        states, model = [mx.zeros(())], self._model({})
+        for stage in stages:
+            states.append(stage.run(model, states[-1]))
+            mx.eval(states[-1])
+        return states
 
     def _backward(self, stages: list[Stage], total: Arrays) -> float:
         """Add the loss's gradient to `total`, and return the loss. Only each stage's input is kept.
 
         `mx.checkpoint` would recompute as much, but lets a GPU run ahead by gigabytes.
         """
-        inputs, model = [mx.zeros(())], self._model({})
-        for stage in stages[:-1]:
-            inputs.append(stage.run(model, inputs[-1]))
-            mx.eval(inputs[-1])
+        inputs = self._forward(stages[:-1])
 
         def weighted(own: Arrays, x: mx.array, stage: Stage, above: mx.array) -> mx.array:
             return (stage.run(self._model(own), x) * above).sum()
@@ -172,6 +174,13 @@ class Trainer:
 
 def _embedded(model: Model, batch: Batch) -> mx.array:
     return model.weights[EMBEDDINGS][mx.array(batch.ids)].astype(mx.float32)
+
+
+def _loss(rows: Sequence[TrainingRow], count: int, logits: mx.array) -> mx.array:
+    """What `rows` add to the mean logarithmic score of `count`, which is least at the true probabilities."""
+    logits = logits + _padded([row.offset for row in rows], logits.shape[1])
+    targets = _padded([row.target for row in rows], logits.shape[1])
+    return (targets * (mx.logsumexp(logits, axis=1, keepdims=True) - logits)).sum() / count
 
 
 def _padded(rows: Sequence[np.ndarray], width: int) -> mx.array:
