@@ -18,6 +18,8 @@ State = Any
 Questions = Mapping[Any, Mapping[str, Any]]
 
 _KEYS = ("type", "instructions", "criteria", "labels", "option_order", "aggregate")
+_TYPES = "'choice', 'score' or 'noul' (yes or no)"
+_EXAMPLE = '{"type": "noul", "instructions": "Is it late?"}'
 _NOUL_DEFAULTS = {"false": "no, the statement does not hold", "true": "yes, the statement holds"}
 
 
@@ -35,7 +37,10 @@ class Question:
 
 def parse_questions(questions: Questions) -> list[Question]:
     if not isinstance(questions, Mapping):
-        raise InputError(f"questions must map each id to a question, not be a {type(questions).__name__}")
+        raise InputError(
+            f"questions must map each id to a question, not be a {type(questions).__name__}; "
+            f'write {{"late": {_EXAMPLE}}}'
+        )
     if len(questions) > MAX_QUESTIONS:
         raise TooLongError(f"{len(questions):,} questions is over the limit of {MAX_QUESTIONS:,}")
     parsed, size = [], 0
@@ -65,20 +70,41 @@ def read_questions(source: Questions | str | Path) -> dict[Any, Any]:
     return questions
 
 
+def unread_keys(spec: Mapping[str, Any]) -> list[str]:
+    """Keys that the model never sees, and that hold something it may have been meant to."""
+    return [
+        name
+        for name, value in spec.items()
+        if name not in _KEYS and isinstance(value, str | Mapping | list | tuple) and value
+    ]
+
+
+def _misplaced(spec: Mapping[str, Any], what: str, key: str) -> str:
+    """Where `key` is missing, the advice that names the keys which may hold its value."""
+    if unread := unread_keys(spec):
+        return f"nothing reads {' or '.join(map(repr, unread[:4]))}, so put {what} under {key!r}"
+    return ""
+
+
 def _parse(key: Any, spec: Any) -> Question:
     if not isinstance(key, str | int) or not str(key).strip():
         raise InputError("its id must be a non-blank string")
     if not isinstance(spec, Mapping):
-        raise InputError("it must be a dict with 'type' and 'instructions'")
+        raise InputError(f"it must be a dict with 'type' and 'instructions', such as {_EXAMPLE}")
     for name in spec:
         if name not in _KEYS and (meant := difflib.get_close_matches(str(name).lower(), _KEYS, 1, 0.8)):
             raise InputError(f"unknown key {name!r}; did you mean {meant[0]!r}?")
     kind, instructions, criteria = spec.get("type"), spec.get("instructions"), spec.get("criteria")
+    if kind is None:
+        raise InputError(f"it has no 'type'; add one of {_TYPES}")
     if not isinstance(kind, str) or kind not in QTYPES:
-        raise InputError(f"unknown type {kind!r}; use 'choice', 'score' or 'noul'")
+        raise InputError(f"unknown type {kind!r}; use {_TYPES}")
     wording = "" if instructions in (None, [], {}) else as_text(instructions, "'instructions'")
     if not wording.strip():
-        raise InputError("it has no 'instructions'; say what the model should answer")
+        advice = _misplaced(spec, "the wording", "instructions") or "say what the model should answer"
+        raise InputError(f"it has no 'instructions'; {advice}")
+    if kind != "noul" and criteria is None and (advice := _misplaced(spec, "the options", "criteria")):
+        raise InputError(f"a {kind} needs 'criteria'; {advice}")
     if kind != "noul" and "labels" in spec:
         raise InputError("only a noul takes 'labels'; put options under 'criteria'")
     if isinstance(criteria, Mapping | list | tuple) and len(criteria) > MAX_OPTIONS:
@@ -138,7 +164,8 @@ def _sides(given: Any, name: str) -> dict[str, Any]:
         return {}
     sides = {str(key).lower(): value for key, value in given.items()} if isinstance(given, Mapping) else None
     if sides is None or len(sides) != len(given) or not sides.keys() <= _NOUL_DEFAULTS.keys():
-        raise InputError(f"a noul's {name!r} must be a dict keyed 'true' and 'false'")
+        wrong = "".join([f", not {key!r}" for key in sides or () if key not in _NOUL_DEFAULTS][:1])
+        raise InputError(f"a noul's {name!r} must be a dict keyed 'true' and 'false'{wrong}")
     return sides
 
 

@@ -41,11 +41,18 @@ def ask(kind="choice", **more):
         (ask(criteria=["a"], labels={}), "only a noul"),
         (ask(criteria=["a", "b"], aggregate="any"), "aggregate"),
         ({"mine": "Is it late?"}, "must be a dict"),
+        ({"mine": {"instructions": "Is it late?"}}, "no 'type'; add one of 'choice'"),
+        ({"mine": {"type": "noul", "question": "Is it late?"}}, "'question', so put the wording under"),
+        (ask(options=["red", "blue"]), "'options', so put the options under 'criteria'"),
     ],
 )
 def test_a_bad_question_is_named(agent, questions, cause):
     with pytest.raises(ValueError, match=f"question 'mine'.*{cause}"):
         agent.predict("text", questions)
+
+
+def test_a_callers_own_keys_beside_a_whole_question_change_nothing(agent):
+    assert agent.predict("text", ask("noul", owner="billing")) == agent.predict("text", ask("noul"))
 
 
 @pytest.mark.parametrize("state", [None, b"bytes", {"when": object()}, {(1, 2): "key"}])

@@ -3,13 +3,14 @@
 from collections.abc import Mapping
 from typing import Any
 
+from ..questions import unread_keys
 from ..types import Answer, Result
 
 TOKENS = ("input_tokens", "output_tokens")
 _ANSWER = ("type", "choice", "score", "noul", "legend", "probabilities")
 _UNITS = 10_000  # probabilities have four decimals
 # Jev lets a question's criteria speak for themselves, but every row that Laya reads has instructions.
-_INSTRUCTIONS = {
+INSTRUCTIONS = {
     "choice": "Which option fits best?",
     "score": "Which level fits best?",
     "noul": "Which description holds?",
@@ -17,9 +18,10 @@ _INSTRUCTIONS = {
 
 
 def complete(question: dict[str, Any]) -> dict[str, Any]:
-    if question.get("instructions") or not question.get("criteria"):
+    """Wording may lie under a wrong key, so a question with one is left for the library to refuse."""
+    if question.get("instructions") or not question.get("criteria") or unread_keys(question):
         return question
-    return question | {"instructions": _INSTRUCTIONS[question["type"]]}
+    return question | {"instructions": INSTRUCTIONS[question["type"]]}
 
 
 def response(result: Result, strict: bool) -> dict[str, Any]:

@@ -4,14 +4,19 @@ from collections.abc import Callable
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, WrapValidator
-from pydantic_core import PydanticCustomError
+from pydantic_core import ErrorDetails, PydanticCustomError
 
 from ..errors import InputError
 from ..options import Overflow
-from ..questions import MAX_QUESTIONS
+from ..questions import MAX_QUESTIONS, parse_questions
 from .replies import Refusal
 
 MAX_STATES = 1024
+_CONTENTS = {
+    "state": "the text or JSON to ask about",
+    "states": "a list of one or more texts or JSON values to ask about",
+    "questions": 'questions by id, as in {"late": {"type": "noul", "instructions": "Is it late?"}}',
+}
 
 
 def _or_say(message: str) -> WrapValidator:
@@ -79,9 +84,8 @@ class Ask(BaseModel):
             return cls.model_validate(value)
         except ValidationError as error:  # pydantic's own report quotes the input
             found = error.errors(include_input=False, include_url=False)[:12]
-            raise Refusal.invalid(
-                [{"loc": ["body", *one["loc"]], "msg": one["msg"], "type": one["type"]} for one in found]
-            ) from None
+            problems = [_problem(one, value) for one in found]
+            raise Refusal.invalid(list({(*one["loc"],): one for one in problems}.values())) from None
 
     def all_states(self) -> list[Text]:
         raise NotImplementedError
@@ -90,6 +94,24 @@ class Ask(BaseModel):
         return {
             name: getattr(self, name) for name in Ask.model_fields.keys() - {"questions", "model", "task"}
         }
+
+
+def _problem(error: ErrorDetails, body: dict[str, Any]) -> dict[str, Any]:
+    """One of pydantic's errors, in words that say what to change."""
+    place, message = error["loc"], error["msg"]
+    match place:
+        case [str(field)] if field in _CONTENTS and error["type"] not in ("too_long", "wrong_type"):
+            message = f"{field!r} must hold {_CONTENTS[field]}"
+        case ["questions", key, *inner] if key in body["questions"]:
+            question = body["questions"][key]
+            if isinstance(question, dict) and not question.get("instructions"):
+                question = question | {"instructions": "?"}  # Jev lets them be left out
+            place = ("questions", key, *inner[1:])  # without the type, which pydantic counts as a level
+            try:
+                parse_questions({key: question})
+            except InputError as refused:
+                place, message = place[:2], str(refused)
+    return {"loc": ["body", *place], "msg": message, "type": error["type"]}
 
 
 class AskOne(Ask):
