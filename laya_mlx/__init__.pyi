@@ -46,6 +46,7 @@ from .router.language import detect_script as detect_script
 from .router.language import is_english as is_english
 from .training.distill import distill as distill
 from .training.evaluate import evaluate as evaluate
+from .training.fit import fit as fit
 from .training.heldout import calibrate as calibrate
 from .training.train import train as train
 from .types import Answer as Answer

@@ -1,7 +1,6 @@
 """`load` and `Agent`: tokenise into rows, run them on the engine, and decode."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
 
@@ -18,11 +17,12 @@ from .errors import InputError
 from .frames import as_states
 from .hooks import Callbacks, PredictContext, gather
 from .options import Options
+from .pipeline.fitted import FittedHeads, FittedRequest
 from .pipeline.lexicon import Lexicon
 from .pipeline.prompt import Prompt
 from .pipeline.prose import prose
 from .pipeline.request import Request
-from .pipeline.steps import Steps, run
+from .pipeline.steps import Steps, run, wait
 from .pipeline.windows import Source
 from .questions import Question, Questions, State, parse_questions
 from .runner import Runner
@@ -75,6 +75,7 @@ class Agent(Runner):
         self.model_runner = loading.result()
         with checkpoint_errors(self.checkpoint.folder / AGENT_CONFIG):
             self._scope: ScopeTest | None = Lexicon.of(self.cfg["lexicon"]) if "lexicon" in self.cfg else None
+            self._heads = FittedHeads(self.cfg) if self.checkpoint.config.fitted else None
         self._as_prose = self._learned_from_prose()
         self._learned = Learned(self.name, self.questions)
         if isinstance(fallback, str | Path):
@@ -83,7 +84,7 @@ class Agent(Runner):
 
     @property
     def questions(self) -> dict[str, Any] | None:
-        """The only questions that a distilled checkpoint can answer; None for a general one."""
+        """The only questions that a distilled or fitted checkpoint can answer; None for a general one."""
         return self.cfg.get("questions")
 
     def _learned_from_prose(self) -> bool:
@@ -109,11 +110,11 @@ class Agent(Runner):
 
     def forward(self, rows: Sequence[Row]) -> list[Output]:
         """The raw logits of rows built by hand, before any temperature."""
-        return run(_wait(engine.submit(self.model_runner, rows, self.batch_size)))
+        return run(wait(engine.submit(self.model_runner, rows, self.batch_size)))
 
     def uncalibrated(self, states: Sequence[State], question: Question) -> list[tuple[np.ndarray, bool]]:
         """Each state's unrounded probabilities at temperature 1, and whether they took rounds."""
-        return run(self._read(states, [question], Options(), NEUTRAL, Request.unrounded))
+        return run(self._read(states, [question], Options(), NEUTRAL, lambda request: request.unrounded()))
 
     def _introduce(self, ctx: PredictContext, options: Options) -> Options:
         if (options.model or options.task) and not self._fallback:
@@ -136,51 +137,47 @@ class Agent(Runner):
         questions: list[Question],
         options: Options,
         temperatures: Temperatures | None = None,
-        finish: Callable[[Request], Any] = Request.result,
+        finish: Callable[[Request | FittedRequest], Any] = lambda request: request.result(),
     ) -> Steps[list[Any]]:
         """Run each state's rows, round after round, and keep what `finish` makes of the finished request."""
         for state in states:  # a bad state is refused before any work is done
             state_text(state)
         results: list[Any] = []
-        prompts = [Prompt.of(question, self.tok) for question in questions]
-        for requests in self._requests(states, prompts, options):
+        for requests in self._requests(states, questions, options):
             while rows := [row for request in requests for row in request.rows()]:
                 running = engine.submit(self.model_runner, rows, options.batch_size or self.batch_size)
-                outputs = iter((yield from _wait(running)))
+                outputs = iter((yield from wait(running)))
                 for request in requests:
                     request.take(outputs, temperatures or self.temperatures)
             results += map(finish, requests)
         return results
 
     def _requests(
-        self, states: Sequence[State], prompts: list[Prompt], options: Options
-    ) -> Iterator[list[Request]]:
+        self, states: Sequence[State], questions: list[Question], options: Options
+    ) -> Iterator[list[Request | FittedRequest]]:
         """The states in chunks of bounded size, so that memory grows only with the results."""
         limits = self.checkpoint.limits
+        asked = self._heads.asked(questions) if self._heads and questions else None
+        prompts = [] if asked else [Prompt.of(question, self.tok) for question in questions]
         pin_budget = (options.max_len or limits.max_len) // 3
         chunk: list[tuple[State, str]] = []
         rows = 0
         for count, state in enumerate(states, 1):
             chunk.append((state, text := prose(state) if self._as_prose else state_text(state)))
-            rows += len(prompts) * (1 + len(text) // 1024)
+            rows += max(1, len(prompts)) * (1 + len(text) // 1024)
             if rows >= _ROWS_AT_ONCE or count == len(states):
                 encoded = self.tok.encode_all(text for _, text in chunk)
-                yield [
-                    Request(
-                        Source(value, ids, self.tok, pin_budget, self._as_prose),
-                        prompts,
-                        limits,
-                        options,
-                        self._scope,
-                    )
+                sources = [
+                    Source(value, ids, self.tok, pin_budget, self._as_prose)
                     for (value, _), ids in zip(chunk, encoded, strict=True)
                 ]
+                yield [
+                    FittedRequest(source, asked, limits, options)
+                    if asked
+                    else Request(source, prompts, limits, options, self._scope)
+                    for source in sources
+                ]
                 chunk, rows = [], 0
-
-
-def _wait(future: "Future[list[Output]]") -> Steps[list[Output]]:
-    yield future
-    return future.result()
 
 
 def as_agent(model: Agent | str | Path) -> Agent:

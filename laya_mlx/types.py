@@ -27,7 +27,7 @@ class Row(NamedTuple):
 class Output(NamedTuple):
     """What the model makes of one row."""
 
-    logits: "np.ndarray"  # one per marker
+    logits: "np.ndarray"  # one per marker; from a fitted model, one for each option of all its questions
     action_logits: "np.ndarray"
     act: float  # the softmax of `action_logits`, at "act"
 

@@ -85,6 +85,9 @@ def work(tmp_path_factory):
     tiny.build(folder / "parallel", encoder=encoder, option_layout="parallel")
     (folder / "questions.json").write_text(json.dumps(ASKED))
     table(folder / "rows.jsonl", messages(24))
+    laya_mlx.fit(
+        folder / "rows.jsonl", folder / "fitted", questions=ASKED, model=folder / "narrow", device="cpu"
+    )
     return folder
 
 
@@ -110,6 +113,8 @@ COMMANDS = {  # each with a call that shows that it got as far as it should
     "8-bit": (f"predict card -m {{0}}/8-bit {ASK}", lambda call: call["call"] == "quantized_matmul"),
     "parallel": (f"predict card -m {{0}}/parallel {ASK}", lambda call: isinstance(call.get("offset"), dict)),
     "label": (f"label {{0}}/rows.jsonl -o {{0}}/out.csv -m {{0}}/model {ASK}", lambda call: call.get("mask")),
+    "fit": (f"fit {{0}}/rows.jsonl -o {{0}}/new -m {{0}}/narrow {ASK}", lambda call: call.get("mask")),
+    "fitted": (f"predict card -m {{0}}/fitted {ASK}", lambda call: call.get("scale") == 32**-0.5),
     "convert": ("convert -m {0}/model --quantize 8 -o {0}/converted", lambda call: True),
     "train": (
         f"train {{0}}/rows.jsonl -o {{0}}/tuned -m {{0}}/model --epochs 0.2 --batch-rows 1 --keep-weak {ASK}",
@@ -151,7 +156,7 @@ def test_the_rules_can_be_broken(queries, size, gradient, fault):
     assert fault in " ".join(faults(call | {"gradient": gradient}))
 
 
-@pytest.mark.parametrize("model", ["model", "8-bit", "parallel"])
+@pytest.mark.parametrize("model", ["model", "8-bit", "parallel", "fitted"])
 def test_a_pass_leaves_nothing_to_the_default_device(work, model):
     """The default stream is made another thread's, so that any operation that falls to it raises."""
     loaded = laya_mlx.load(work / model, "cpu").model_runner
@@ -204,7 +209,7 @@ main()
 @pytest.mark.parametrize(
     "failure", [("RuntimeError", "mlx.nn", ""), ("ImportError", "mlx", "del sys.modules['mlx.core']")]
 )
-@pytest.mark.parametrize("name", ["predict", "convert", "train", "distill"])
+@pytest.mark.parametrize("name", ["predict", "convert", "fit", "train", "distill"])
 def test_with_no_metal_device_the_error_is_named(work, name, failure):
     command = [sys.executable, "-c", NO_METAL.format(*failure), *COMMANDS[name][0].format(work).split()]
     done = subprocess.run(command, capture_output=True, text=True)

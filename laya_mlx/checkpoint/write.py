@@ -12,6 +12,7 @@ import safetensors.numpy
 
 from ..errors import CheckpointError, InputError
 from ..files import atomic_write, reserved, write_json
+from ..model.config import FITTED
 from ..model.ops import GROUP
 from .folder import Checkpoint
 from .locate import AGENT_CONFIG, ENCODER_CONFIG, TOKENIZER, TOKENIZER_CONFIG, WEIGHTS
@@ -73,6 +74,9 @@ def _converted(checkpoint: Checkpoint, dtype: str, quantize: bool) -> dict[str, 
     tensors = {}
     weights = read_weights(checkpoint)
     for name in list(weights):
+        if name.startswith(FITTED):  # small, and each is already as coarse as it can be
+            tensors[name] = np.array(weights.pop(name))
+            continue
         weight = dense(weights.pop(name), mx.float32)
         parts = {name: weight}
         if quantize and ".layers." in name and weight.ndim == 2 and weight.shape[1] % GROUP == 0:

@@ -14,6 +14,7 @@ COMMANDS = {
     "label": "Answer questions for every row of a table.",
     "eval": "Measure a model on labelled rows, and find thresholds.",
     "calibrate": "Fit temperatures on held-out labelled rows.",
+    "fit": "Make a model for your own questions from a few examples, in seconds.",
     "train": "Fine-tune a checkpoint or a plain ModernBERT encoder.",
     "distill": "Train a small, fast student for your own questions.",
     "serve": "Serve the Jev API and a playground on this machine.",

@@ -34,7 +34,7 @@ _labels_flag = click.option(
     multiple=True,
     help="Where a question's labels are, if not in a column of its id. Repeat for more; * is every noul.",
 )
-_first_level_flag = click.option(
+first_level_flag = click.option(
     "--first-level", type=click.IntRange(0, 1), help="The number that stands for a score's lowest level."
 )
 
@@ -55,7 +55,7 @@ def table_flags(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def labelled_flags(command: Callable[..., None]) -> Callable[..., None]:
-    return table_flags(questions_flag(_labels_flag(_first_level_flag(command))))
+    return table_flags(questions_flag(_labels_flag(first_level_flag(command))))
 
 
 def label_columns(labels: tuple[str, ...], asked: dict[str, Any]) -> dict[str, str]:

@@ -1,5 +1,6 @@
 """Rows with their right answers, for training, evaluation and calibration."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -39,12 +40,16 @@ def read_examples(
     table = source if isinstance(source, Table) else Table(source, column, **table_keywords)
     columns = find_labels(table, questions, label_columns, labels_required)
     readers = []
+    nouls: dict[str | None, list[Any]] = defaultdict(list)
+    for question in questions:
+        nouls[columns.get(question.id)] += [question.id] * (question.type == "noul")
     for question in questions:
         if name := columns.get(question.id):
             nested = name == EXPECTED and bool(table.expected_ids)
             own = nested or fold(name) == fold(question.id)
+            tags = nouls[name] if question.type == "noul" and not nested else []
             # Upstream counts levels from 0.
-            readers.append((name, nested, Targets(question, 0 if nested else first_level, own)))
+            readers.append((name, nested, Targets(question, 0 if nested else first_level, own, tags)))
     examples = []
     for record in table:
         where = ""

@@ -8,7 +8,7 @@ import mlx.core as mx
 
 from ..checkpoint import Checkpoint
 from ..checkpoint.weights import Embeddings, cast, read_weights
-from ..model.config import EMBEDDINGS
+from ..model.config import EMBEDDINGS, FITTED
 from ..model.heads import Model
 from ..model.ops import Ops
 from . import cuda, gpu, scheduler
@@ -45,7 +45,8 @@ def _place(
     del stored[EMBEDDINGS]
     placed: dict[str, Any] = {}
     while names := list(stored)[:6]:
-        placed |= {name: cast(stored.pop(name), dtype, device) for name in names}
+        for name in names:  # a fitted head's weights are large and cancel, so they need the precision
+            placed[name] = cast(stored.pop(name), mx.float32 if name.startswith(FITTED) else dtype, device)
         mx.eval([placed[name] for name in names])
         yield
     mx.clear_cache()

@@ -28,7 +28,7 @@ class ModelRunner:
 
     def __call__(self, rows: Sequence[Row]) -> list[Output]:
         longest_first = sorted(rows, key=lambda row: -len(row.ids))
-        outputs = {}
+        outputs, fitted = {}, self.model.config.fitted
         for shard, graph in self.evaluate(longest_first):
             logits, actions = map(np.array, graph)
             if not (np.isfinite(logits).all() and np.isfinite(actions).all()):
@@ -36,7 +36,7 @@ class ModelRunner:
                     f"the model's output is not finite in {self.dtype}; try dtype='float32'"
                 )
             for row, scores, action, p in zip(shard, logits, actions, softmax(actions).tolist(), strict=True):
-                outputs[id(row)] = Output(scores[: len(row.markers)], action, p[0])
+                outputs[id(row)] = Output(scores if fitted else scores[: len(row.markers)], action, p[0])
         return [outputs[id(row)] for row in rows]
 
     def evaluate(self, rows: Sequence[Row]) -> list[tuple[Sequence[Row], Logits]]:

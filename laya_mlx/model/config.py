@@ -4,7 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from ..errors import CheckpointError
+
 EMBEDDINGS = "encoder.embeddings.tok_embeddings.weight"
+FITTED = "fitted."  # starts the names of the tensors that `fit` adds to an encoder
+FITTED_VERSION = 1
+VIEWS = 4  # of a text, each as wide as the encoder, in its vector
 OPTION_LAYOUTS = ("sequential", "parallel")
 _REQUIRED_VALUES = {
     "model_type": "modernbert",
@@ -30,6 +35,13 @@ class Config:
     head_layers: int
     actions: int
     parallel_options: bool = False  # options share their positions, and cannot see each other
+    # Only a fitted model has these, in place of the head layers. With no landmarks, it only embeds.
+    landmarks: int | None = None
+    outputs: int = 0  # the options of all its questions
+
+    @property
+    def fitted(self) -> bool:
+        return self.landmarks is not None
 
     @property
     def head_size(self) -> int:
@@ -43,6 +55,12 @@ class Config:
     @classmethod
     def of(cls, encoder: Mapping[str, Any], agent: Mapping[str, Any]) -> "Config":
         """From `encoder/config.json`, in the current layout or the older one, and `rl_agent_config.json`."""
+        fitted = agent.get("fitted")
+        if fitted is not None and fitted["version"] != FITTED_VERSION:
+            raise CheckpointError(
+                f"this fitted model has format version {fitted['version']!r}, and this laya-mlx reads only "
+                f"version {FITTED_VERSION}; upgrade laya-mlx"
+            )
         for key, value in _REQUIRED_VALUES.items():
             if encoder.get(key, value) != value:
                 raise ValueError(f"{key} is {encoder[key]!r}, and only {value!r} is supported")
@@ -67,9 +85,11 @@ class Config:
             local_theta=_theta(encoder, "sliding_attention", "local_rope_theta"),
             eps=encoder.get("norm_eps", 1e-5),
             positions=encoder.get("max_position_embeddings", 8192),
-            head_layers=agent["head_layers"],
+            head_layers=0 if fitted else agent["head_layers"],
             actions=len(agent.get("act_costs", {})) + 1,
             parallel_options=layout == "parallel",
+            landmarks=fitted["landmarks"] if fitted else None,
+            outputs=fitted["outputs"] if fitted else 0,
         )
 
     def shapes(self) -> dict[str, tuple[int, ...]]:
@@ -84,7 +104,20 @@ class Config:
             parts |= {"mlp.Wo": (d, m)} | ({"attn_norm": (d,)} if i else {})
             encoder |= {f"layers.{i}.{name}": shape for name, shape in parts.items()}
         encoder["final_norm"] = (d,)
+        heads = self._fitted_shapes() if self.fitted else self._head_shapes()
+        return {f"encoder.{name}.weight": shape for name, shape in encoder.items()} | heads
 
+    def _fitted_shapes(self) -> dict[str, tuple[int, ...]]:
+        if not (count := self.landmarks):
+            return {}
+        size = VIEWS * self.width
+        shapes: dict[str, tuple[int, ...]] = {"centre": (size,), "scale": (size,), "landmarks": (count, size)}
+        shapes |= {"weight": (self.outputs, count), "bias": (self.outputs,)}
+        shapes |= {"examples": (count, self.width), "courtesy.weight": (1, size), "courtesy.bias": (1,)}
+        return {FITTED + name: shape for name, shape in shapes.items()}
+
+    def _head_shapes(self) -> dict[str, tuple[int, ...]]:
+        d = self.width
         biased: dict[str, tuple[int, ...]] = {}
         for i in range(self.head_layers):
             parts = {"norm1.": (d,), "self_attn.in_proj_": (3 * d, d), "self_attn.out_proj.": (d, d)}
@@ -93,8 +126,7 @@ class Config:
         biased |= {"scorer.0.": (d,), "scorer.1.": (d, d), "scorer.3.": (1, d)}
         biased |= {"act_head.0.": (256, d + 4), "act_head.2.": (self.actions, 256)}
         return (
-            {f"encoder.{name}.weight": shape for name, shape in encoder.items()}
-            | {"type_emb.weight": (3, d)}
+            {"type_emb.weight": (3, d)}
             | {f"{name}weight": shape for name, shape in biased.items()}
             | {f"{name}bias": shape[:1] for name, shape in biased.items()}
         )

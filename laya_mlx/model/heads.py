@@ -4,6 +4,7 @@ import mlx.core as mx
 
 from .batch import Batch, Layout
 from .encoder import Encoder
+from .fitted import read_once
 
 UNUSED = -1e4  # the logit of an option slot that a row does not fill
 _EPS = 1e-5
@@ -12,6 +13,8 @@ _EPS = 1e-5
 class Model(Encoder):
     def __call__(self, embeddings: mx.array, batch: Batch) -> tuple[mx.array, mx.array]:
         """Option logits, [rows, options], and action logits, [rows, actions], in float32."""
+        if self.config.fitted:
+            return read_once(self, embeddings, batch)
         return self.heads(self.encode(embeddings, batch.tokens), batch)
 
     def heads(self, x: mx.array, batch: Batch) -> tuple[mx.array, mx.array]:

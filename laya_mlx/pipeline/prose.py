@@ -34,3 +34,10 @@ def place_in_json(state: Any, place: int) -> int:
             return start + len(json.dumps(string[:place], ensure_ascii=False)) - 1
         place -= len(string) + 1
     return place
+
+
+def is_all_text(value: Any) -> bool:
+    """Whether `prose` keeps every value in it."""
+    if isinstance(value, dict | list | tuple):
+        return all(map(is_all_text, value.values() if isinstance(value, dict) else value))
+    return isinstance(value, str)

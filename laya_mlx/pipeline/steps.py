@@ -13,6 +13,11 @@ T = TypeVar("T")
 Steps = Generator[Future, None, T]
 
 
+def wait(future: "Future[T]") -> Steps[T]:
+    yield future
+    return future.result()
+
+
 def _advance(steps: Steps[Any]) -> tuple[Future | None, Any]:
     try:
         return next(steps), None

@@ -44,6 +44,10 @@ class Source:
             return place_in_json(self.value, first), place_in_json(self.value, last)
         return first, last
 
+    def tokens_before(self, place: int) -> int:
+        """How many tokens end at or before a place in the text."""
+        return bisect_left(range(len(self.ids)), True, key=lambda at: self._in_text(at, at + 1)[1] > place)
+
     def _in_text(self, start: int, end: int) -> list[int]:
         masks, offsets = self._offsets
         scrubbed = len(self.tok.mask_token) - 1
@@ -107,7 +111,7 @@ def plan(prompt: Prompt, source: Source, limits: Limits, options: Options) -> Pl
         prompt = prompt.cut(options.head_max_len or limits.head_max_len)
         start, end = _kept(prompt, source, max_len)
         width = _own_window(limits, end - start)
-        return Plan(prompt, _spans(start, end, width, max(1, width // 2)) if width else [(start, end)])
+        return Plan(prompt, token_spans(start, end, width, max(1, width // 2)) if width else [(start, end)])
 
     window = options.window or _own_window(limits, length)
     if options.reference_windows and not window:
@@ -138,7 +142,7 @@ def plan(prompt: Prompt, source: Source, limits: Limits, options: Options) -> Pl
     )
     if stride > width:
         raise InputError(f"stride={stride} is past the window of {width} tokens, so text would go unread")
-    return Plan(prompt, _spans(0, length, width, stride), source.pinned, option_room)
+    return Plan(prompt, token_spans(0, length, width, stride), source.pinned, option_room)
 
 
 def _own_window(limits: Limits, length: int) -> int | None:
@@ -146,7 +150,7 @@ def _own_window(limits: Limits, length: int) -> int | None:
     return limits.window if limits.window and length > 1.5 * limits.window else None
 
 
-def _spans(start: int, end: int, width: int, stride: int) -> list[tuple[int, int]]:
+def token_spans(start: int, end: int, width: int, stride: int) -> list[tuple[int, int]]:
     return [(first, first + width) for first in (*range(start, end - width, stride), end - width)]
 
 

@@ -81,7 +81,7 @@ def distill(
             settings.seed,
         )
         if teacher:
-            examples = _labelled_by(teacher, examples, questions, workspace)
+            examples = labelled_by(teacher, examples, questions, workspace)
         examples = [
             Example(text, one.targets) for text, one in zip(texts, examples, strict=True) if one.targets
         ]
@@ -107,7 +107,7 @@ def _distribution(answer: Answer) -> np.ndarray:
     return shares / shares.sum()
 
 
-def _labelled_by(
+def labelled_by(
     teacher: Agent, examples: Sequence[Example], questions: Questions, workspace: Workspace
 ) -> list[Example]:
     filled = [Example(example.state, dict(example.targets)) for example in examples]

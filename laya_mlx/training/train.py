@@ -45,6 +45,10 @@ def train(
         check_count(max_len, "max_len", 16)
 
     base = open_base_model(str(model), settings.seed)
+    if base.config.fitted:
+        raise InputError(
+            f"{model} is a fitted model, which `train` cannot tune; run `fit` again with more rows"
+        )
     Learned("the starting checkpoint", base.cfg.get("questions")).check(parsed)
     if keep_layers is not None:
         base = base.shortened(keep_layers)
