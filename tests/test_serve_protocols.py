@@ -46,14 +46,14 @@ def test_jevcompat_passes_every_must_and_should(checkpoint, tmp_path, key):
 
 
 def test_the_sdk_works_unchanged_with_zstd_and_request_ids(http, agent, questions, monkeypatch):
-    encodings, parse = [], bodies.parse
-    monkeypatch.setattr(bodies, "parse", lambda *given: encodings.append(given[1]) or parse(*given))
+    encodings, inflate = [], bodies.inflate
+    monkeypatch.setattr(bodies, "inflate", lambda *given: encodings.append(given[1]) or inflate(*given))
     state = {"message": tiny.PROSE * 3}
     with TypeSafeClient(base_url=http.url, api_key="local", timeout=120) as sdk:
         response = sdk.system_one(state=state, questions=questions)
         names = [model.name for model in sdk.models.list().models]
     expected = agent.predict(state, questions)["answers"]
-    assert encodings == ["zstd"] and len(response.request_id) == 32
+    assert set(encodings) == {"zstd"} and len(response.request_id) == 32
     assert response.answers["team"].probabilities == pytest.approx(
         expected["team"]["probabilities"], abs=2e-4
     )

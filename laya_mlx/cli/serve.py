@@ -50,7 +50,11 @@ def _setting(flag: str, text: str, **more: Any) -> Any:
 @_setting("--max-concurrent", "Requests accepted at once; more get 503.", type=click.IntRange(1))
 @_setting("--max-body", "Bytes in a body, before and after decompression.", type=click.IntRange(1))
 @_setting("--max-work", "Characters in a request's states, times its questions.", type=click.IntRange(1))
-@_setting("--upload-seconds", "Time for a body to arrive.", type=click.FloatRange(0, min_open=True))
+@_setting(
+    "--upload-seconds",
+    "Time for a body to arrive, or a reply to move.",
+    type=click.FloatRange(0, min_open=True),
+)
 @_setting("--root-path", "The prefix that a reverse proxy strips.", metavar="PATH")
 @_setting(
     "--log-level",

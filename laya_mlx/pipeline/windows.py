@@ -49,18 +49,20 @@ class Source:
         return bisect_left(range(len(self.ids)), True, key=lambda at: self._in_text(at, at + 1)[1] > place)
 
     def _in_text(self, start: int, end: int) -> list[int]:
-        masks, offsets = self._offsets
+        masks, encoded = self._offsets
         scrubbed = len(self.tok.mask_token) - 1
         return [
-            place + scrubbed * bisect_left(masks, place) for place in (offsets[start][0], offsets[end - 1][1])
+            place + scrubbed * bisect_left(masks, place)
+            for place in (encoded.token_to_chars(start)[0], encoded.token_to_chars(end - 1)[1])
         ]
 
     @cached_property
-    def _offsets(self) -> tuple[list[int], list[tuple[int, int]]]:
+    def _offsets(self) -> tuple[list[int], Any]:
         """In the text as the tokenizer reads it: each space that stands for a mask string, and each token."""
         parts = self.text.split(self.tok.mask_token)
         masks = [end - 1 for end in accumulate(len(part) + 1 for part in parts[:-1])]
-        return masks, self.tok.backend.encode(" ".join(parts), add_special_tokens=False).offsets
+        # Unlike `encode`, this lets other threads run meanwhile.
+        return masks, self.tok.backend.encode_batch([" ".join(parts)], add_special_tokens=False)[0]
 
     @cached_property
     def pinned(self) -> Ids:

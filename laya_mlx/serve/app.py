@@ -9,8 +9,8 @@ from pydantic.json_schema import models_json_schema
 from starlette.exceptions import HTTPException
 
 from .. import __version__
-from ..checkpoint.locate import WEIGHTS
 from ..decisions import jev
+from ..types import Result
 from . import playground, wire
 from .guard import OPEN, Guard, route_path
 from .replies import Refusal, failure, reply
@@ -36,18 +36,21 @@ def _described(ask: type[wire.Ask], answered: type, failed: type = wire.Failed) 
 async def system_one(request: Request) -> Response:
     """Answer questions about one state, as Jev does."""
     service: Service = request.app.state.service
-    (result,) = await service.answer(request, wire.AskOne, service.settings.max_body)
-    return reply(jev.response(result, service.settings.jev_strict))
+    limit, strict = service.settings.max_body, service.settings.jev_strict
+    return await service.answer(request, wire.AskOne, limit, lambda results: jev.response(results[0], strict))
 
 
 @routes.post("/v1/systemone/batch", **_described(wire.AskMany, wire.AnsweredMany))
 async def system_one_batch(request: Request) -> Response:
     """Ask the same questions of many states. Results keep their order."""
     service: Service = request.app.state.service
-    results = await service.answer(request, wire.AskMany, service.settings.max_body)
-    found = [jev.response(result, service.settings.jev_strict) for result in results]
-    total = {name: sum(one["usage"][name] for one in found) for name in jev.TOKENS}
-    return reply({"results": found, "total_usage": total})
+
+    def together(results: list[Result]) -> dict[str, Any]:
+        found = [jev.response(result, service.settings.jev_strict) for result in results]
+        total = {name: sum(one["usage"][name] for one in found) for name in jev.TOKENS}
+        return {"results": found, "total_usage": total}
+
+    return await service.answer(request, wire.AskMany, service.settings.max_body, together)
 
 
 @routes.post("/v1/route", **_described(wire.AskRoute, wire.Routed))
@@ -62,7 +65,7 @@ async def list_models(request: Request) -> Response:
     service: Service = request.app.state.service
     models: list[dict[str, Any]] = []
     for name, agent in service.ready().agents.items():
-        date = datetime.fromtimestamp((agent.checkpoint.folder / WEIGHTS).stat().st_mtime, UTC)
+        date = datetime.fromtimestamp(agent.model_runner.embeddings.file.opened.st_mtime, UTC)
         description = f"The Laya checkpoint {agent.name}, on this machine."
         models.append({"name": name, "description": description, "release_date": f"{date:%Y-%m-%d}"})
         if agent.questions and not service.settings.jev_strict:
@@ -77,16 +80,19 @@ async def predict(request: Request) -> Response:
     service: Service = request.app.state.service
     if request.headers.get("content-length") == "0":
         raise Refusal(413, "invalid_request", "the body is empty")
-    (result,) = await service.answer(request, wire.AskOne, min(_SIDECAR_BODY, service.settings.max_body))
-    return reply({**result, **_SIDECAR})
+    limit = min(_SIDECAR_BODY, service.settings.max_body)
+    return await service.answer(request, wire.AskOne, limit, lambda results: {**results[0], **_SIDECAR})
 
 
 @routes.get("/health")
 async def health(request: Request) -> Response:
-    """200 and `ready` once the models are warm, and 503 until then."""
+    """200 and `ready` once the models are warm. 503 until then, and while requests would fail."""
     models = request.app.state.service.models
     if models is None:
         return reply({"status": "warming", **_SIDECAR}, 503, {"retry-after": "1"})
+    if fault := request.app.state.service.fault():
+        reason = {"reason": fault} if request.state.trusted else {}
+        return reply({"status": "failing", **_SIDECAR, **reason}, 503, {"retry-after": "1"})
     facts = {
         "model": ", ".join(models.agents),
         "loaded": list(models.agents),
@@ -116,7 +122,7 @@ def create_app(service: Service) -> FastAPI:
     app.state.service = service
     app.include_router(routes)
     app.include_router(playground.routes, include_in_schema=False)
-    app.add_middleware(Guard, service.settings, service.metrics)
+    app.add_middleware(Guard, service.settings, service.metrics, service.budgets)
     app.add_exception_handler(HTTPException, lambda request, error: failure(error, route_path(request.scope)))
     _finish_description(app.openapi(), bool(service.settings.api_key))
     return app

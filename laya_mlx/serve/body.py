@@ -3,6 +3,7 @@
 import asyncio
 import json
 import sys
+from collections.abc import Callable
 from gzip import GzipFile
 from io import BytesIO
 from typing import Any
@@ -10,7 +11,7 @@ from zlib import error as ZlibError
 
 from starlette.requests import Request
 
-from ..errors import InputError
+from ..errors import InputError, TooLongError
 from ..files import decode, parse_json
 from .replies import Refusal
 
@@ -19,6 +20,7 @@ if sys.version_info >= (3, 14):
 else:
     from backports import zstd
 
+MAX_VALUES = 2**17  # or one for each 16 bytes of a larger --max-body
 _ZSTD_WINDOW: dict[int, int] = {zstd.DecompressionParameter.window_log_max: 23}  # 8 MiB: HTTP's limit
 _READERS = {
     "identity": lambda file: file,
@@ -27,7 +29,8 @@ _READERS = {
 }
 
 
-async def receive(request: Request, limit: int, seconds: float) -> bytes:
+async def receive(request: Request, limit: int, seconds: float, hold: Callable[[int], None]) -> bytes:
+    """`hold` is told how many bytes have come, and may refuse them."""
     if request.headers.get("content-type", "").lower().startswith("multipart/"):
         raise Refusal(415, "api_usage_error", "Laya reads text only; send JSON, with no attachments")
     _check_size(int(request.headers.get("content-length", 0)), limit)
@@ -37,22 +40,31 @@ async def receive(request: Request, limit: int, seconds: float) -> bytes:
             async for chunk in request.stream():
                 data += chunk
                 _check_size(len(data), limit)
+                hold(len(data))
     except TimeoutError:
         raise Refusal(408, "request_timeout", f"the body did not arrive within {seconds:g} s") from None
     return bytes(data)
 
 
-def parse(data: bytes, encoding: str, limit: int) -> Any:
+def inflate(data: bytes, encoding: str, most: int) -> bytes:
+    """The body, or its first `most` bytes."""
     if encoding not in _READERS:
         raise Refusal(415, "api_usage_error", f"Content-Encoding must be one of {', '.join(_READERS)}")
     try:
-        data = _READERS[encoding](BytesIO(data)).read(limit + 1)
+        return _READERS[encoding](BytesIO(data)).read(most)
     except (OSError, EOFError, ZlibError, zstd.ZstdError):
         raise InputError(f"the body is not valid {encoding}") from None
+
+
+def parse(data: bytes, limit: int) -> tuple[Any, int]:
+    """The value, and how many values are in it. Each costs time in which no other thread runs."""
     _check_size(len(data), limit)
     text = decode(data, "the body")
+    outside_strings = "".join(text.replace("\\\\", "").replace('\\"', "").split('"')[::2])
+    if (values := sum(map(outside_strings.count, ",[{"))) > (most := max(MAX_VALUES, limit // 16)):
+        raise TooLongError(f"the body has over {most:,} JSON values; send fewer, or send them as text")
     try:
-        return parse_json(text, "the body")
+        return parse_json(text, "the body"), values
     except InputError as error:
         if isinstance(error.__context__, json.JSONDecodeError | RecursionError):
             raise

@@ -1,18 +1,22 @@
 """Around every route: who may call, the headers of every reply, errors as JSON, and the metrics."""
 
+import asyncio
 import hmac
 import re
 import time
+import traceback
 import uuid
 
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from .admission import Budgets, Claim
 from .metrics import Metrics
 from .replies import Refusal, failure, logger
 from .settings import Settings, is_loopback
 
 OPEN = ("/", "/playground.js", "/playground.css", "/health", "/openapi.json")  # these need no key
+_LARGE_REPLY = 2**18  # bytes
 _HEADERS = [
     (b"cache-control", b"no-store"),
     (b"x-content-type-options", b"nosniff"),
@@ -29,15 +33,15 @@ def route_path(scope: Scope) -> str:
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, settings: Settings, metrics: Metrics) -> None:
-        self.app, self.key, self.metrics = app, settings.api_key, metrics
+    def __init__(self, app: ASGIApp, settings: Settings, metrics: Metrics, budgets: Budgets) -> None:
+        self.app, self.key, self.metrics, self.budgets = app, settings.api_key, metrics, budgets
         self.allowed = set(map(_hostname, settings.allow_host))
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request_id, started, status = uuid.uuid4().hex, time.perf_counter(), 0
         headers, path = Headers(scope=scope), route_path(scope)
         trusted = self._has_key(headers)
-        scope["state"] = {"id": request_id, "trusted": trusted}
+        scope["state"] = {"id": request_id, "trusted": trusted, "claim": (claim := Claim(self.budgets))}
 
         async def stamped(message: Message) -> None:
             nonlocal status
@@ -50,6 +54,13 @@ class Guard:
                     (b"server-timing", b"total;dur=%.2f" % (1000 * (time.perf_counter() - started))),
                     *([(b"connection", b"close")] if status == 408 else []),
                 ]
+            elif len(body := message.get("body", b"")) > _LARGE_REPLY and not message.get("more_body"):
+                # Each send waits for the last to leave, so a reply that nobody reads stays in the budget.
+                claim.lower_to(self.budgets.memory, len(body))
+                for start in range(0, len(body), _LARGE_REPLY):
+                    await send({**message, "body": body[start : start + _LARGE_REPLY], "more_body": True})
+                    await asyncio.sleep(0)
+                message = {**message, "body": b""}
             await send(message)
 
         try:
@@ -60,7 +71,11 @@ class Guard:
                 )
             await self.app(scope, receive, stamped)
         except Exception as error:
-            await failure(error, path)(scope, receive, stamped)
+            response = failure(error, path)
+            _release(error)
+            await response(scope, receive, stamped)
+        finally:
+            claim.close()
         route, seconds = getattr(scope.get("route"), "path", "other"), time.perf_counter() - started
         self.metrics.requests.labels(route, status).inc()
         self.metrics.seconds.labels(route).observe(seconds)
@@ -86,6 +101,13 @@ class Guard:
             site = origin.lower().partition("://")[2]
             if not site or (site != host and _hostname(site) not in self.allowed):
                 raise Refusal(403, "permission_error", "pages from another Origin may not use this server")
+
+
+def _release(error: BaseException | None) -> None:
+    """An error's frames hold the whole request, in cycles that would wait for the garbage collector."""
+    while error:
+        traceback.clear_frames(error.__traceback__)
+        error.__traceback__, error = None, error.__context__
 
 
 def _hostname(host: str) -> str:

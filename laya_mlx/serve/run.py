@@ -1,25 +1,32 @@
 """Listen at once, warm the models meanwhile, and on a signal finish what was accepted."""
 
+import gc
 import logging
 import signal
 import socket
+import sys
 import threading
 from collections.abc import Callable
 from contextlib import closing, nullcontext
+from functools import partial
 
 import uvicorn
 
 from ..errors import LayaError
 from .app import create_app
+from .connection import Connection
 from .models import Models
 from .replies import logger
 from .service import Service
 from .settings import Settings
 
+_DRAIN_SECONDS = 50  # within the minute that the service files allow
+
 
 def serve(load: Callable[[], Models], settings: Settings) -> None:
     logging.basicConfig(format="%(message)s")
     logger.setLevel(settings.log_level.upper())
+    sys.setswitchinterval(0.0005)  # the loop waits this long for a busy thread after each system call
     listener = listen(settings.host, settings.port)
     host, port = listener.getsockname()[:2]
     url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
@@ -29,7 +36,11 @@ def serve(load: Callable[[], Models], settings: Settings) -> None:
 
     def warm() -> None:
         try:
-            service.models = load()
+            models = load()
+            # A full collection stops every thread. So it is rare, and is spared what will never be freed.
+            gc.freeze()
+            gc.set_threshold(*gc.get_threshold()[:2], 2000)
+            service.models = models
             logger.info("Ready with %s. The playground is at %s/", ", ".join(service.models.agents), url)
         except Exception as error:
             failures.append(error)
@@ -61,7 +72,8 @@ def listen(host: str, port: int) -> socket.socket:
 def http_server(service: Service) -> uvicorn.Server:
     config = uvicorn.Config(
         create_app(service),
-        http="h11",  # bounds a request's headers, which httptools does not
+        http=partial(Connection, seconds=service.settings.upload_seconds, turns=service.turns),  # type: ignore[arg-type]
+        timeout_graceful_shutdown=_DRAIN_SECONDS,
         loop="asyncio",
         ws="none",
         lifespan="off",

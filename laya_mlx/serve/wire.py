@@ -48,7 +48,7 @@ class Choice(_Question):
 
 class Score(_Question):
     type: Literal["score"]
-    criteria: list[Text]
+    criteria: list[Text] = Field(fail_fast=True)  # or each of 100,000 wrong items gets its own error
 
 
 class Noul(_Question):
