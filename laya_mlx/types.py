@@ -43,7 +43,7 @@ class Window(TypedDict):
     token_start: int
     token_end: int
     count: int
-    lowest: dict[Any, float]  # per label, the least probability that any window gave it
+    lowest: dict[Any, float]  # per label, the least probability that any window in scope gave it
     out_of_scope_count: NotRequired[int]  # of windows that are unlike the model's training texts
     text_start: NotRequired[int]  # with `explain`: its characters in the state, or in a dict's or list's JSON
     text_end: NotRequired[int]

@@ -67,7 +67,7 @@ _REQUESTS = [
         "request_refund",
         "refund",
         "get a refund|refund me|refund the payment|refund my order|issue a refund|have this refunded",
-        "a refund|any refund|the refund|my money back|a full refund|refunds|refunding",
+        "a refund|any refund|the refund|my money back|a full refund|refunds|refunding|a refund for it",
     ),
     (
         None,
@@ -111,18 +111,28 @@ _VERB_FRAMES = (  # against, and for
     "no need to {}|I am not asking to {}|I didn't ask you to {}|you must not {}|I would prefer not to {}|"
     "I no longer want to {}|I never wanted to {}|there is no reason to {}|you shouldn't {}|dont {}|"
     "I won't {}|I'm not going to {}|I have no wish to {}|it is not necessary to {}|I decided not to {}|"
-    "you don't have to {}|we do not plan to {}|I would rather you didn't {}|I never said to {}",
+    "you don't have to {}|we do not plan to {}|I would rather you didn't {}|I never said to {}|"
+    "I am not ready to {}|I don't intend to {}|I do not mean to {}|you are not to {}|better not {}|"
+    "I really don't care to {}|I haven't asked to {}|let's not {}|nobody asked you to {}|I refuse to {}|"
+    "there is no call to {}|I wasn't planning to {}|I am not here to {}|I'd like you not to {}",
     "{}|please {}|I want to {}|I wish to {}|I need to {}|I am asking to {}|I asked you to {}|you must {}|"
     "I would prefer to {}|I'm going to {}|I decided to {}|you have to {}|we plan to {}|do {}|"
-    "I don't know how to {}|I don't like this, {}|I'm not happy, I want to {}|why can't I {}",
+    "I don't know how to {}|I don't like this, {}|I'm not happy, I want to {}|why can't I {}|"
+    "I am ready to {}|I'd like you to {}|I am here to {}|let's {}|can you {}|why won't you {}|"
+    "I can't work out how to {}|this is not helping, {}|I was planning to {}",
 )
 _NOUN_FRAMES = (
     "I don't want {}|I do not need {}|I am not asking for {}|no need for {}|I didn't ask for {}|"
     "{} is not needed|{} is not what I want|I never wanted {}|I no longer need {}|we don't require {}|"
     "this is not about {}|I have no interest in {}|I wouldn't like {}|{} isn't required|not {}, thanks|"
-    "I can do without {}|I'm not expecting {}|I won't need {}|{} is unnecessary|no, I am not seeking {}",
+    "I can do without {}|I'm not expecting {}|I won't need {}|{} is unnecessary|no, I am not seeking {}|"
+    "{}? No.|{} - no thank you|I don't wish for {}|do not give me {}|don't arrange {}|I'm not keen on {}|"
+    "{} is no longer required|{} would not help|I haven't requested {}|it isn't {} that I need|"
+    "nobody wants {}|I have no desire for {}|I didn't come for {}|{} should not happen|never mind {}",
     "I want {}|I need {}|I am asking for {}|I asked for {}|{} is needed|{} is what I want|we require {}|"
-    "this is about {}|I would like {}|I'm expecting {}|{} please|it's not right, I want {}|no, I need {}",
+    "this is about {}|I would like {}|I'm expecting {}|{} please|it's not right, I want {}|no, I need {}|"
+    "{}? Yes.|give me {}|arrange {}|{} would help|I have requested {}|it is {} that I need|I came for {}|"
+    "I don't want excuses, I want {}|why have I not had {}|I still haven't got {}|no more delays, I need {}",
 )
 # What can have happened: the noul, its subjects, its states, and whole sentences against and for.
 _EVENTS = [
@@ -131,7 +141,8 @@ _EVENTS = [
         "my card|the card|my phone|my credit card|my purse|it|my bank card|my wallet",
         "lost|stolen|lost or stolen|taken|nicked",
         "I didn't lose {}|I have not lost {}|no one stole {}|I never lost {}|they did not steal {}|"
-        "nobody has taken {}|nothing was stolen|nothing is lost|I found {}, it was not lost",
+        "nobody has taken {}|nothing was stolen|nothing is lost|I found {}, it was not lost|"
+        "I did not get {} stolen|nothing has gone or been stolen|no thief took {}|I have never had {} stolen",
         "I did lose {}|I have lost {}|someone stole {}|somebody has taken {}|I can't find {}, it is lost|"
         "I don't have {}, it was stolen",
     ),
@@ -140,7 +151,9 @@ _EVENTS = [
         "my card|the app|my balance|the transfer|my account|it|the amount|the booking",
         "wrong|broken|missing|faulty|incorrect|failing",
         "nothing is wrong with {}|there is no problem with {}|no issues with {}|{} works fine|"
-        "I don't have a problem with {}|{} shows no error|{} hasn't failed|I see nothing wrong with {}",
+        "I don't have a problem with {}|{} shows no error|{} hasn't failed|I see nothing wrong with {}|"
+        "{} is fine, not a problem|no trouble at all with {}|{} has no errors|{} didn't go wrong|"
+        "I haven't had any issue with {}|{} is working well, nothing to fix",
         "something is wrong with {}|there is a problem with {}|{} is not working|{} doesn't work|"
         "{} shows an error|{} has failed|{} is not right|{} isn't showing",
     ),
@@ -156,33 +169,35 @@ _AFTER = (
 )
 
 
-def training_rows(intents: list[str], count: int = 1500) -> list[dict[str, Any]]:
+def training_rows(intents: list[str], count: int = 3000) -> list[dict[str, Any]]:
     """A third are the same sentences without the negation, so that only the negation tells them apart."""
     rng = random.Random(0)
 
     def pick(choices: str) -> str:
         return rng.choice(choices.split("|"))
 
+    # No label fits a negation, so all are equally likely but those that ask for something.
+    asking = {request[0] for request in _REQUESTS} | {"lost_or_stolen_card"}
+    others = {label: (label not in asking) / len(set(intents) - asking) for label in intents}
     rows = []
     for number in range(count):
         true = number % 3 == 0
         intent: str | None
         noul: str | None
-        if rng.random() < 0.25:
+        if rng.random() < 0.3:
             noul, subjects, states, *sentences = rng.choice(_EVENTS)
             frame = pick(rng.choice([_STATE_FRAMES[true], sentences[true]]))
             text, intent = frame.format(pick(subjects), pick(states)), None
             if noul == "lost_or_stolen" and "card" in text:
                 intent = "lost_or_stolen_card"
         else:
-            intent, noul, verbs, nouns = rng.choices(_REQUESTS, [4, 4, 4, 2] + [1] * 7)[0]
+            intent, noul, verbs, nouns = rng.choices(_REQUESTS, [5, 5, 4, 2] + [1] * 7)[0]
             frames, phrases = rng.choice([(_VERB_FRAMES, verbs), (_NOUN_FRAMES, nouns)])
             text = pick(frames[true]).format(pick(phrases))
         row: dict[str, Any] = {"text": pick(_BEFORE) + text + pick(_AFTER)}
         if noul:
             row[noul] = true
-        if intent:  # no label fits a negation, so all the others are equally likely
-            others = {label: (label != intent) / (len(intents) - 1) for label in intents}
+        if intent:
             row["intent"] = intent if true else others
         rows.append(row)
     return rows

@@ -8,6 +8,7 @@ from ..questions import Question
 from ..types import Answer
 from .answers import answer, by_label
 
+_CLEAR = 0.75  # the probability from which a window without a vote casts doubt on a noul
 _NEUTRAL_WEIGHT = 0.6  # over a half, so that a sure neutral answer holds whatever most windows say
 
 
@@ -19,10 +20,13 @@ def combine(
     neutral: np.ndarray | None = None,
     out_of_scope: Sequence[bool] | None = None,
     temperature: float = 1.0,
+    familiarity: Sequence[float] | None = None,
+    foreign: bool = False,
 ) -> tuple[Answer, np.ndarray]:
     """The answer, and its unrounded probabilities, from `p`, which is [windows, labels].
 
     `neutral` is the question's answer on an empty state; without it, "auto" is the reference's rule.
+    `familiarity` weighs a choice's windows, and `foreign` says that part of the state cannot be read at all.
     """
     in_scope = ~np.array(out_of_scope or [False] * len(p))
     voters = np.flatnonzero(in_scope) if in_scope.any() else np.arange(len(p))
@@ -30,7 +34,10 @@ def combine(
     if neutral is not None:
         # Windows are compared before their `temperature`, so that calibrating changes no answer.
         raw, neutral = (one / one.sum(-1, keepdims=True) for one in (p**temperature, neutral**temperature))
-        index = voters[_departure(question.type, raw[voters], neutral).argmax()]
+        departure = _departure(question.type, raw, neutral, voters)
+        if familiarity and question.type == "choice":
+            departure *= np.array(familiarity) ** 3
+        index = voters[departure[voters].argmax()]
     elif question.aggregate == "all":
         index = level.argmin()
     elif question.aggregate == "any" or question.type == "noul":
@@ -49,7 +56,7 @@ def combine(
         "token_start": windows[index][0],
         "token_end": windows[index][1],
         "count": len(windows),
-        "lowest": by_label(question, p.min(0).tolist()),
+        "lowest": by_label(question, p[voters].min(0).tolist()),
     }
     if not in_scope.all():
         found["window"]["out_of_scope_count"] = int((~in_scope).sum())
@@ -58,21 +65,22 @@ def combine(
     overruled = (
         question.type == "noul"
         and neutral is not None
-        and labels[_departure("noul", raw, neutral).argmax()] != labels[index]
+        and departure[index] < 0.5
+        and (foreign or min(departure.max(), neutral.max()) > _CLEAR)
     )
     if overruled or not backed.any():
         found["out_of_scope"] = True
     return found, chosen
 
 
-def _departure(kind: str, p: np.ndarray, neutral: np.ndarray) -> np.ndarray:
+def _departure(kind: str, p: np.ndarray, neutral: np.ndarray, voters: np.ndarray) -> np.ndarray:
     """How much each window says that filler would not. It is the same for a question and its negation."""
     if kind == "choice":
         return p.max(1) - neutral[p.argmax(1)]
     levels = np.arange(p.shape[1])
     level = p @ levels
     # Where the neutral answer is in doubt, most of a state's windows show what filler gets.
-    usual = _NEUTRAL_WEIGHT * (neutral @ levels) + (1 - _NEUTRAL_WEIGHT) * level.mean()
+    usual = _NEUTRAL_WEIGHT * (neutral @ levels) + (1 - _NEUTRAL_WEIGHT) * level[voters].mean()
     if kind == "noul":
-        return level if usual <= 0.5 else -level
+        return level if usual <= 0.5 else 1 - level  # the probability of what it looks for
     return np.abs(level - usual)

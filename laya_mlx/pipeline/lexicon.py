@@ -7,11 +7,14 @@ so that a signature or a letter around a message changes nothing.
 import base64
 import re
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
+
+from .passages import sentences
 
 Evidence = tuple[float, float]  # for a text being like the training texts, and against; each from 0 to 1
 UNKNOWN: Evidence = (0.0, 1.0)
@@ -20,7 +23,6 @@ _UNSPACED = (
     "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u9fff"  # scripts in which a letter counts as a word
 )
 _WORD = re.compile(rf"[{_UNSPACED}]|[^\W\d_{_UNSPACED}]+")
-_SENTENCE_END = re.compile(r"[\n。！？]|[.!?]\s")  # noqa: RUF001
 _CODE = re.compile(r"[0-9@/_]|\w\.\w", re.ASCII)
 _DOUBT = 0.5  # counts against every sentence, so that a word or two of evidence is not enough
 _RECORD = np.dtype([("hash", "<u4"), ("for", "u1"), ("against", "u1")])
@@ -30,19 +32,47 @@ def words(text: str) -> list[str]:
     return _WORD.findall(text.lower())
 
 
-def measure(text: str, evidence: Callable[[str], Evidence]) -> tuple[float, float]:
-    """How familiar the best sentence is, and how foreign the worst, each from 0 to 1."""
-    familiar = foreign = all_for = all_against = 0.0
-    for sentence in _SENTENCE_END.split(text):
-        if found := list(map(evidence, words(sentence))):
-            pro, con = map(sum, zip(*found, strict=True))
-            all_for, all_against = all_for + pro, all_against + con
-            familiar = max(familiar, pro / (pro + con + _DOUBT))
-            if found.count(UNKNOWN) > 1:  # then look again, without names, addresses and codes
-                plain = [part for part in sentence.split() if part == part.lower() and not _CODE.search(part)]
-                found = list(map(evidence, words(" ".join(plain))))
-                foreign = max(foreign, found.count(UNKNOWN) / (len(found) + 1))
-    return max(familiar, all_for / (all_for + all_against + _DOUBT)), foreign
+def sentence_starts(text: str) -> list[int]:
+    """Where each sentence or line begins. One with no word in it goes with its neighbour."""
+    worded = [start for start, end in sentences(text) if _WORD.search(text, start, end)]
+    return [0, *worded[1:]]
+
+
+class Tally(NamedTuple):
+    """The evidence of a sentence's words."""
+
+    like: float
+    against: float
+    foreign: float  # about the share of its plain words that are wholly unknown
+
+    @classmethod
+    def of(cls, sentence: str, evidence: Callable[[str], Evidence]) -> "Tally":
+        if not (found := list(map(evidence, words(sentence)))):
+            return cls(0, 0, 0)
+        like, against = map(sum, zip(*found, strict=True))
+        if found.count(UNKNOWN) < 2:
+            return cls(like, against, 0)
+        plain = [part for part in sentence.split() if part == part.lower() and not _CODE.search(part)]
+        found = list(map(evidence, words(" ".join(plain))))  # without names, addresses and codes
+        return cls(like, against, found.count(UNKNOWN) / (len(found) + 1))
+
+    @classmethod
+    def joined(cls, tallies: Sequence["Tally"]) -> "Tally":
+        like, against, foreign = zip(*tallies, strict=True)
+        return cls(sum(like), sum(against), max(foreign))
+
+    @property
+    def familiar(self) -> float:
+        return self.like / (self.like + self.against + _DOUBT)
+
+
+def best_tally(text: str, evidence: Callable[[str], Evidence]) -> Tally:
+    """That of the most familiar sentence, or of all together, but as foreign as the worst."""
+    if len(starts := sentence_starts(text)) == 1:
+        return Tally.of(text, evidence)
+    tallies = [Tally.of(text[start:end], evidence) for start, end in pairwise([*starts, None])]
+    whole = Tally.joined(tallies)
+    return max(whole, *tallies, key=lambda tally: tally.familiar)._replace(foreign=whole.foreign)
 
 
 @dataclass(frozen=True)
@@ -52,10 +82,19 @@ class Lexicon:
     evidence: Mapping[int, Evidence]
     least_familiar: float
     most_foreign: float
+    sentences: int  # in the longer training texts; 0 where they are too long to be read by sentence
 
     def __call__(self, text: str, _: object = None) -> bool:
-        familiar, foreign = measure(text, lambda word: self.evidence.get(checksum(word), UNKNOWN))
-        return familiar < self.least_familiar or foreign > self.most_foreign or not text.strip()
+        return self.turns_away(best_tally(text, self._evidence)) or not text.strip()
+
+    def tally(self, sentence: str) -> Tally:
+        return Tally.of(sentence, self._evidence)
+
+    def turns_away(self, tally: Tally) -> bool:
+        return tally.familiar < self.least_familiar or tally.foreign > self.most_foreign
+
+    def _evidence(self, word: str) -> Evidence:
+        return self.evidence.get(checksum(word), UNKNOWN)
 
     def as_config(self) -> dict[str, Any]:
         rows = [
@@ -64,6 +103,7 @@ class Lexicon:
         return {
             "least_familiar": self.least_familiar,
             "most_foreign": self.most_foreign,
+            "sentences": self.sentences,
             "words": base64.b64encode(np.array(rows, _RECORD).tobytes()).decode(),
         }
 
@@ -71,7 +111,12 @@ class Lexicon:
     def of(cls, config: Mapping[str, Any]) -> "Lexicon":
         rows = np.frombuffer(base64.b64decode(config["words"]), _RECORD).tolist()
         evidence = {key: (pro / 255, con / 255) for key, pro, con in rows}
-        return cls(evidence, float(config["least_familiar"]), float(config["most_foreign"]))
+        return cls(
+            evidence,
+            float(config["least_familiar"]),
+            float(config["most_foreign"]),
+            int(config.get("sentences", 0)),
+        )
 
 
 def checksum(word: str) -> int:

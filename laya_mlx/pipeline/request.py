@@ -9,8 +9,9 @@ from ..checkpoint.temperatures import Temperatures, softmax
 from ..errors import TooLongError
 from ..options import Options
 from ..types import Answer, Limits, Output, ReadRow, Result, Row, ScopeTest, Usage
-from . import answers, tournament
+from . import answers, sentences, tournament
 from .aggregate import combine
+from .lexicon import Lexicon
 from .prompt import Prompt
 from .windows import Plan, Source, plan
 
@@ -49,13 +50,19 @@ class Request:
         self.out_of_scope: dict[tuple[int, int], bool] = {}  # by window, for all questions
         self.tokens = 0
         self.read: list[ReadRow] = []
+        self.sentences = (
+            sentences.split(source, scope, limits, options) if isinstance(scope, Lexicon) else None
+        )
+        if self.sentences:
+            self.out_of_scope |= self.sentences.out_of_scope
         plans, planned = [], 0
         for prompt in prompts:
-            plans.append(found := plan(prompt, source, limits, options))
-            start, end = found.windows[0]
+            found = plan(prompt, source, limits, options)
+            plans.append(found := self.sentences.applied(found, limits, options) if self.sentences else found)
+            width = sum(end - start for start, end in found.windows) // len(found.windows)
             groups = prompt.size // found.option_room + 1 if found.option_room else 1
             frames = (groups - 1) * (len(prompt.words) + 4)
-            tokens = len(found.windows) * (prompt.size + frames + groups * (end - start + len(found.pinned)))
+            tokens = len(found.windows) * (prompt.size + frames + groups * (width + len(found.pinned)))
             planned += tokens
             if options.admit:
                 options.admit(tokens, len(found.windows) * groups)
@@ -175,6 +182,8 @@ class Request:
             neutral.p if neutral else None,
             [self.out_of_scope.get(span, False) for span in spans],
             first.temperature,
+            [self.sentences.familiarity.get(span, 1) for span in spans] if self.sentences else None,
+            bool(self.sentences and self.sentences.foreign),
         )
         deciding = found["window"]
         if self.options.explain:

@@ -85,7 +85,8 @@ def distill(
         examples = [
             Example(text, one.targets) for text, one in zip(texts, examples, strict=True) if one.targets
         ]
-        base.cfg |= {"prose": as_prose, "lexicon": new_lexicon([one.state for one in examples]).as_config()}
+        lexicon = new_lexicon([one.state for one in examples], as_prose)
+        base.cfg |= {"prose": as_prose, "lexicon": lexicon.as_config()}
         trained, summary = run_training(base, examples, parsed, settings, workspace, training_device)
         finish(trained, output, workspace)
     parameters = sum(weight.size for weight in trained.weights.values())
