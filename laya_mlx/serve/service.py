@@ -53,7 +53,7 @@ class Service:
         # Each thread that runs Python slows the loop, so there are few. Heavy requests take turns on one,
         # which also bounds the tokenizer's memory.
         self._light, self._heavy = ThreadPoolExecutor(2, "laya-light"), ThreadPoolExecutor(1, "laya-heavy")
-        self._parsing = asyncio.Lock()
+        self._parsing, self._leaving = asyncio.Lock(), asyncio.Lock()
         self._retry: asyncio.Future | None = None
         self.metrics.in_flight.set_function(lambda: self.budgets.places.used)
         self.metrics.ready.set_function(lambda: self.models is not None and not self.fault())
@@ -94,7 +94,7 @@ class Service:
         if size < _SMALL_BODY:
             call = prepare()
         else:
-            call = await _while_connected(request, self._in_turn(prepare, size >= _HEAVY))
+            call = await self._while_connected(request, self._in_turn(prepare, size >= _HEAVY))
         claim.lower_to(budgets.uploads, 0)
         return call, Options(
             **call.ask.keywords(),
@@ -124,7 +124,7 @@ class Service:
         call, options = await self._receive(request, shape, limit)
         # Rows of a chosen size can multiply a short request's work many times over.
         resized = options.max_len or options.head_max_len
-        heavy = call.work >= (_SMALL_WORK if resized else _HEAVY)
+        heavy = call.work >= (_HEAVY // 64 if resized else _HEAVY)
         on_loop = call.work < _SMALL_WORK and not resized and not self.log  # the log waits for the disk
 
         def finish(results: list[Result]) -> Response:
@@ -137,10 +137,26 @@ class Service:
 
         steps = call.meter.watch(models.runner.steps(call.ask.all_states(), call.questions, options), finish)
         running = arun(steps, on_loop, self._heavy if heavy else self._light)
-        response = await _while_connected(request, running)
+        response = await self._while_connected(request, running)
         claim.lower_to(self.budgets.places, 0)
         claim.lower_to(self.budgets.work, 0)
         return response
+
+    async def _while_connected(self, request: Request, work: Coroutine[Any, Any, T]) -> T:
+        """Once a body has been read, the only message left is that the client has gone."""
+        task, gone = asyncio.create_task(work), asyncio.ensure_future(request.receive())
+        try:
+            await asyncio.wait((task, gone), return_when=asyncio.FIRST_COMPLETED)
+            if task.done():
+                return task.result()
+            async with self._leaving:  # freeing a request's rows holds the loop, so they go one at a time
+                if not task.cancel():
+                    return task.result()
+                await asyncio.wait([task])
+            raise ClientDisconnect
+        finally:
+            task.cancel()
+            gone.cancel()
 
     def _call(self, data: bytes, shape: type[Ask], limit: int, claim: Claim) -> Call:
         value, count = body.parse(data, limit)
@@ -172,16 +188,3 @@ def _large_reply(value: Any) -> Response:
 def _identify(request_id: str) -> Callable[[PredictContext], None]:
     """So that the log holds the id that the client was given."""
     return lambda ctx: setattr(ctx, "run_id", request_id)
-
-
-async def _while_connected(request: Request, work: Coroutine[Any, Any, T]) -> T:
-    """Once a body has been read, the only message left is that the client has gone."""
-    task, gone = asyncio.create_task(work), asyncio.ensure_future(request.receive())
-    try:
-        await asyncio.wait((task, gone), return_when=asyncio.FIRST_COMPLETED)
-        if not task.done():
-            raise ClientDisconnect
-        return task.result()
-    finally:
-        task.cancel()
-        gone.cancel()
