@@ -3,9 +3,9 @@
 import asyncio
 import io
 import json
+import time
 from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
 from typing import Any, NamedTuple, TypeVar
 
 from starlette.requests import ClientDisconnect, Request
@@ -33,6 +33,7 @@ T = TypeVar("T")
 _SMALL_WORK = 4096  # characters that take less time to tokenise than to hand to a thread
 _SMALL_BODY = 16384  # bytes that take less time to parse than to hand to a thread
 _HEAVY = 2**16  # characters of work, or bytes of body
+_PAUSE = 0.01  # seconds
 
 
 class Call(NamedTuple):
@@ -54,6 +55,7 @@ class Service:
         # which also bounds the tokenizer's memory.
         self._light, self._heavy = ThreadPoolExecutor(2, "laya-light"), ThreadPoolExecutor(1, "laya-heavy")
         self._parsing, self._leaving = asyncio.Lock(), asyncio.Lock()
+        self._heavy_at = 0.0  # a heavy body that comes before this time follows on the last
         self._retry: asyncio.Future | None = None
         self.metrics.in_flight.set_function(lambda: self.budgets.places.used)
         self.metrics.ready.set_function(lambda: self.models is not None and not self.fault())
@@ -106,8 +108,15 @@ class Service:
 
     async def _in_turn(self, prepare: Callable[[], Call], heavy: bool) -> Call:
         """Large bodies wait unparsed, so that each is counted and admitted or refused before the next."""
-        async with self._parsing if heavy else nullcontext():
-            return await asyncio.wrap_future((self._heavy if heavy else self._light).submit(prepare))
+        if not heavy:
+            return await asyncio.wrap_future(self._light.submit(prepare))
+        async with self._parsing:
+            if self._heavy_at > time.monotonic():  # JSON's C code stops the loop, which catches up here
+                self._heavy.submit(time.sleep, _PAUSE)
+            try:
+                return await asyncio.wrap_future(self._heavy.submit(prepare))
+            finally:
+                self._heavy_at = time.monotonic() + _PAUSE
 
     async def route(self, request: Request) -> RouteDecision:
         call, options = await self._receive(request, AskRoute, self.settings.max_body)

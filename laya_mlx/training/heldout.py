@@ -85,7 +85,7 @@ def _check_enough(counts: Counter[str]) -> None:
         )
     for kind, count in counts.items():
         if count < FEWEST:
-            warnings.warn(f"{count} {kind} labels are too few; that temperature is unchanged", stacklevel=3)
+            warnings.warn(f"{count} {kind} labels are too few; that temperature is unchanged", stacklevel=4)
 
 
 def _logits(agent: Agent, question: Question, states: Sequence[State]) -> Iterator[tuple[np.ndarray, bool]]:
