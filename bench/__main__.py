@@ -48,6 +48,7 @@ from .workloads import WORKLOADS
 @click.option(
     "--slow-everywhere", is_flag=True, help="Time incumbent-shipped on more than the short question."
 )
+@click.option("--same-lengths", is_flag=True, help="Keep each workload's lengths from repeat to repeat.")
 @click.option("--strategies", is_flag=True, help="Also time the GPU's alternative strategies.")
 @click.option("--seconds", type=click.FloatRange(0), default=5.0, help="For each contender on each workload.")
 @click.option(
@@ -101,8 +102,9 @@ def main(
             click.echo(f"{name}:", err=True)
             races[name] = race(folder, fields[name], Plan(**plan))
             races[name]["speedups"] = speedups(races[name]["timings"])
-    limit = max(limit, product_gflops(device, dtype))  # a busy moment must not lower the bar
     timings = [timing for found in races.values() for timing in found["timings"]]
+    # Neither a busy moment nor a library that was not tried may lower the bar.
+    limit = max(limit, product_gflops(device, dtype), *(timing["gflops"] for timing in timings))
     for timing in timings:
         timing["share_of_limit"] = timing["gflops"] / limit
 

@@ -18,6 +18,20 @@ from typing import Any
 HERE = Path(__file__).parent
 
 
+class OpenVinoSession:
+    """Stands in for ONNX Runtime's session, so that `laya` runs the same file on OpenVINO, in float32."""
+
+    def __init__(self, path: str, **_: Any) -> None:
+        import openvino
+
+        settings = {"INFERENCE_PRECISION_HINT": "f32", "PERFORMANCE_HINT": "LATENCY"}
+        self.model = openvino.Core().compile_model(path, "CPU", settings)
+
+    def run(self, names: list[str], inputs: dict[str, Any]) -> list[Any]:
+        outputs = self.model({port.any_name: inputs[port.any_name] for port in self.model.inputs})
+        return [outputs[name] for name in names]
+
+
 class Runtime:
     def __init__(self) -> None:
         self.agent: Any = None
@@ -31,7 +45,12 @@ class Runtime:
             and not runpy.run_path(str(HERE.parent / "laya_mlx/engine/linux_cpu/blas.py"))["openblas"]()
         ):
             raise RuntimeError(f"no fast BLAS; run: {sys.executable} -m pip install scipy-openblas32")
-        if library == "onnxruntime":
+        if library == "openvino":
+            sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
+            import onnxruntime
+
+            onnxruntime.InferenceSession = OpenVinoSession
+        if library in ("onnxruntime", "openvino"):
             from laya.onnx_agent import ONNXAgent as Agent
         elif library == "torch":
             from laya import Agent

@@ -19,7 +19,7 @@ from .onnx_export import exported
 
 ROOT = Path(__file__).parent.parent
 OURS = "this runtime"
-PEERS = ("torch", "onnx", "incumbent", "incumbent-shipped")
+PEERS = ("torch", "onnx", "openvino", "incumbent", "incumbent-shipped")
 # Alternatives for the GPU, as keywords of `gpu_runner`, that only a timing on a Mac can decide between.
 STRATEGIES: dict[str, dict[str, Any]] = {
     "window": {},
@@ -49,6 +49,7 @@ class Contender:
 
 def installed(incumbent: str | None) -> list[str]:
     there = {"torch": find_spec("laya"), "onnx": find_spec("laya") and find_spec("onnxruntime")}
+    there["openvino"] = there["onnx"] and find_spec("openvino")
     there_too = {"incumbent": incumbent, "incumbent-shipped": incumbent and sys.platform == "linux"}
     return [name for name, found in (there | there_too).items() if found]
 
@@ -64,7 +65,7 @@ def contenders(
     """Ours first, then each peer at its best settings for the device."""
     for name in set(against) - set(installed(incumbent)):
         raise InputError(
-            f"cannot race {name!r}. The peers are {', '.join(PEERS)}: the first two need "
+            f"cannot race {name!r}. The peers are {', '.join(PEERS)}: the first three need "
             "`pip install -e '.[bench]'`, and the others --incumbent (the last one is for Linux only)"
         )
     gpu = device == "gpu"
@@ -85,6 +86,9 @@ def contenders(
     if "onnx" in against:
         keywords = {"onnx_path": str(exported(folder))}
         found.append(Contender("ONNX Runtime laya", "onnxruntime", "float32", keywords, sorting=unpadded))
+    if "openvino" in against:
+        keywords = {"onnx_path": str(exported(folder))}
+        found.append(Contender("OpenVINO laya", "openvino", "float32", keywords, sorting=unpadded))
     tuned = {"device": device, "dtype": dtype, "cache_prompts": True, "batch_size": 64 if gpu else 16}
     theirs = Contender("incumbent", "laya-mlx", dtype, tuned, incumbent, sorting=sorting)
     if "incumbent" in against:

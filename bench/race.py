@@ -31,6 +31,7 @@ class Plan:
     starts: int
     strategies: bool = False
     slow_everywhere: bool = False
+    same_lengths: bool = False
 
 
 @dataclass
@@ -108,13 +109,14 @@ def _time(
     quick = [cell for cell in cells if not cell.process.contender.slow]
     for cell in quick:
         if cell.setting != "tuned":  # its process has just warmed up at the default
-            cell.run(WORKLOADS[name].turn(tok, 0))
+            cell.run(WORKLOADS[name].turn(tok, 0, plan.same_lengths))
 
-    turn = 0
+    turn, tokens = 0, []
     while turn < plan.repeats or sum(sum(cell.seconds) for cell in quick) < plan.seconds * len(quick):
         turn += 1
-        calls = WORKLOADS[name].turn(tok, turn)
+        calls = WORKLOADS[name].turn(tok, turn, plan.same_lengths)
         shapes = [shape for call in calls for shape in call.shapes(tok)]
+        tokens.append(sum(length for length, _ in shapes))
         running = cells if turn <= plan.repeats else quick
         order = np.roll(range(len(running)), turn)  # nobody always follows the same peer
         replies = {index: running[index].run(calls) for index in order}
@@ -123,9 +125,7 @@ def _time(
             cell.questions += len(shapes)
             cell.flops += needed_flops(checkpoint.config, shapes)
             cell.gap = max(cell.gap, gap(replies[0]["results"], replies[index]["results"]))
-    return [
-        _summary(name, cell, processes[0].contender, sum(tokens for tokens, _ in shapes)) for cell in cells
-    ]
+    return [_summary(name, cell, processes[0].contender, round(median(tokens))) for cell in cells]
 
 
 def gap(ours: Sequence[dict], theirs: Sequence[dict]) -> float:

@@ -1,7 +1,7 @@
 """A race's results as text."""
 
 from collections.abc import Iterator
-from statistics import geometric_mean
+from statistics import geometric_mean, median
 from typing import Any
 
 from parity.report import describe, table
@@ -18,14 +18,19 @@ def label(timing: dict[str, Any]) -> str:
     return timing["contender"] + (f" ({timing['setting']})" if timing["setting"] else "")
 
 
+def slowdown(timing: dict[str, Any], ours: dict[str, Any]) -> float:
+    """The median, over calls on the same input, of a contender's time over ours."""
+    return median(theirs / own for theirs, own in zip(timing["seconds"], ours["seconds"], strict=False))
+
+
 def speedups(timings: list[dict[str, Any]]) -> dict[str, dict[str, float]]:
-    """For each peer and workload, its median time at its better setting, over ours."""
-    ours = {t["workload"]: t["p50_ms"] for t in timings if label(t) == OURS}
+    """For each peer and workload, its time at its better setting over ours."""
+    ours = {t["workload"]: t for t in timings if label(t) == OURS}
     found: dict[str, dict[str, float]] = {}
     for timing in timings:
         if timing["contender"] != OURS:
             ratios, name = found.setdefault(timing["contender"], {}), timing["workload"]
-            ratio = timing["p50_ms"] / ours[name]
+            ratio = slowdown(timing, ours[name])
             ratios[name] = min(ratio, ratios.get(name, ratio))
     return found
 
@@ -46,14 +51,14 @@ def sections(report: dict[str, Any]) -> Iterator[str]:
 
 
 def _timings(timings: list[dict[str, Any]]) -> str:
-    ours = {t["workload"]: t["p50_ms"] for t in timings if label(t) == OURS}
+    ours = {t["workload"]: t for t in timings if label(t) == OURS}
     header = ["workload", "tokens", "contender", "calls", "P50 ms", "P95 ms", "questions/s", "of limit"]
     rows = [
         [
             *(t["workload"], t["tokens"], label(t), len(t["seconds"])),
             *(f"{t[key]:,.1f}" for key in ("p50_ms", "p95_ms", "questions_per_s")),
             f"{t['share_of_limit']:.0%}",
-            f"{t['p50_ms'] / ours[t['workload']]:.2f}",
+            f"{slowdown(t, ours[t['workload']]):.2f}",
             f"{t['gap']:.4f}" + ("" if t["agrees"] else " DISAGREES"),
         ]
         for t in timings

@@ -1,4 +1,4 @@
-"""What is timed. A workload has the same lengths on every repeat and different words, so no cache helps."""
+"""What is timed. Each repeat draws new lengths and new words, so no cache and no round size helps."""
 
 import random
 from collections.abc import Sequence
@@ -37,28 +37,32 @@ class Call(NamedTuple):
 
 
 class Workload(NamedTuple):
-    calls: Sequence[Sequence[int]]  # for each call of a turn, its states' lengths in tokens
+    calls: Sequence[Sequence[tuple[int, int]]]  # for each call of a turn, each state's least and most tokens
     questions: int
     fill: bool = False  # the length is the whole row's
 
-    def turn(self, tok: Tokenizer, seed: int) -> list[Call]:
-        rng = random.Random(f"{self} {seed}")
-        asked = questions(self.questions)
+    def turn(self, tok: Tokenizer, seed: int, same_lengths: bool = False) -> list[Call]:
+        rng, sizes = random.Random(f"{self} {seed}"), random.Random(f"{self} {same_lengths or seed} lengths")
+        asked, drawn = (
+            questions(self.questions),
+            [[sizes.randint(*one) for one in call] for call in self.calls],
+        )
         if self.fill:
-            [[length]], [(frame, _)] = self.calls, Call([""], asked).shapes(tok)
-            return [Call([message(tok, length - frame, rng)], asked, length)]
-        orders = [rng.sample(lengths, len(lengths)) for lengths in self.calls]
+            [[length]], [(frame, _)] = drawn, Call([""], asked).shapes(tok)
+            return [Call([message(tok, length - frame, rng)], asked, self.calls[0][0][1])]
+        orders = [rng.sample(lengths, len(lengths)) for lengths in drawn]
         return [Call([message(tok, length, rng) for length in lengths], asked) for lengths in orders]
 
 
+_INBOX = [(6, 9), (9, 13), (13, 18), (18, 25), (25, 37), (37, 60), (60, 120), (120, 260)]  # long-tailed
 WORKLOADS = {
-    "short": Workload([[44]], 1),
-    "questions-10": Workload([[16]], 10),
-    "questions-50": Workload([[16]], 50),
-    "ragged": Workload([[8, 11, 15, 21, 30, 46, 80, 190]], 3),  # long-tailed, as an inbox is
-    "row-512": Workload([[512]], 1, fill=True),
-    "row-1024": Workload([[1024]], 1, fill=True),
-    "sustained": Workload([[12 + 4 * (step * 7 % 10)] for step in range(10)], 1),
+    "short": Workload([[(20, 68)]], 1),
+    "questions-10": Workload([[(8, 24)]], 10),
+    "questions-50": Workload([[(8, 24)]], 50),
+    "ragged": Workload([_INBOX], 3),
+    "row-512": Workload([[(385, 512)]], 1, fill=True),
+    "row-1024": Workload([[(769, 1024)]], 1, fill=True),
+    "sustained": Workload([[(8, 52)]] * 10, 1),
 }
 
 

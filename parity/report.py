@@ -14,8 +14,9 @@ import mlx.core as mx
 
 from laya_mlx import LayaError
 from laya_mlx.engine.device import has_gpu
+from laya_mlx.engine.linux_cpu import blas
 
-_PACKAGES = ("laya-mlx", "mlx", "laya", "torch", "transformers", "onnxruntime")
+_PACKAGES = ("laya-mlx", "mlx", "laya", "torch", "transformers", "onnxruntime", "openvino")
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> str:
@@ -31,11 +32,13 @@ def machine() -> dict[str, str]:
         chip, system = _output("sysctl", "-n", "machdep.cpu.brand_string"), f"macOS {platform.mac_ver()[0]}"
     else:
         lines = Path("/proc/cpuinfo").read_text().splitlines()
-        names = (line.partition(": ")[2] for line in lines if line.startswith("model name"))
-        chip, system = next(names, platform.machine()), f"{platform.system()} {platform.release()}"
+        said = {key.strip(): value for key, _, value in (line.partition(": ") for line in lines)}
+        chip, system = said.get("model name", platform.machine()), f"{platform.system()} {platform.release()}"
+        chip += f" (family {said['cpu family']}, model {said['model']})" if "cpu family" in said else ""
     return {
         "chip": f"{chip}, {os.cpu_count()} cores",
         **({"gpu": str(mx.device_info(mx.gpu)["device_name"])} if has_gpu() else {}),
+        "blas": blas.describe(),
         "os": system,
         "python": platform.python_version(),
         **{name: found.version for name in _PACKAGES for found in distributions(name=name)},

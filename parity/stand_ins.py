@@ -6,7 +6,7 @@ A seeded stand-in needs no download, since its encoder is noise too.
 """
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -121,6 +121,13 @@ STAND_INS = {
         seed=3,
     ),
 }
+# The size of `fit`'s default encoder, under Laya's heads so that every peer can run it. Always seeded.
+_SMALL = replace(
+    STAND_INS["english"],
+    encoder=_ENGLISH[0] | _encoder(12, 384, 1536, 50368, 10000.0) | {"num_attention_heads": 12},
+    seed=4,
+)
+_SHAPES = STAND_INS | {"small": _SMALL}
 
 
 def cache_folder() -> Path:
@@ -145,13 +152,14 @@ def find(model: str, stand_ins: bool, seeded: bool = False) -> tuple[str, Path]:
     """A checkpoint's label in reports, and its folder."""
     if not stand_ins and not seeded:
         return model, locate(model)
-    if not (name := ALIASES.get(model)):
-        raise InputError(f"{model} has no stand-in; choose from {', '.join(STAND_INS)}")
+    name, seeded = ALIASES.get(model, model), seeded or model == "small"
+    if name not in _SHAPES:
+        raise InputError(f"{model} has no stand-in; choose from {', '.join(_SHAPES)}")
     return f"{name} ({'seeded' if seeded else 'stand-in'})", stand_in(name, seeded)
 
 
 def _build(name: str, folder: Path, seeded: bool) -> None:
-    spec = STAND_INS[name]
+    spec = _SHAPES[name]
     rng = np.random.default_rng(spec.seed)
     donor = {} if seeded else safetensors.numpy.load_file(donor_file(name, WEIGHTS))
     tensors = {}

@@ -50,10 +50,15 @@ def test_a_repeat_has_new_text_and_no_row_twice(agent, name):
 
 
 @pytest.mark.parametrize("length", [512, 1024])
-def test_a_full_row_is_exactly_full(agent, length):
-    [call] = WORKLOADS[f"row-{length}"].turn(agent.tok, 1)
-    usage = agent.predict(call.states[0], call.questions, max_len=call.max_len, overflow="error")["usage"]
-    assert usage["input_tokens"] == length
+def test_a_long_row_is_drawn_at_random_and_fits(agent, length):
+    def tokens(seed, same=False):
+        [call] = WORKLOADS[f"row-{length}"].turn(agent.tok, seed, same)
+        result = agent.predict(call.states[0], call.questions, max_len=call.max_len, overflow="error")
+        return result["usage"]["input_tokens"]
+
+    drawn = set(map(tokens, range(4)))
+    assert len(drawn) > 2 and 0.75 * length < min(drawn) and max(drawn) <= length
+    assert tokens(2, same=True) == tokens(3, same=True)
 
 
 def test_a_run_reports_every_strategy_with_a_table_json_and_a_plot(bench, tmp_path):
@@ -107,7 +112,7 @@ def test_reading_less_or_answering_nan_is_a_disagreement():
 
 def test_a_peer_is_judged_at_its_better_setting():
     cells = [(OURS, "", 10), (OURS, "padding 0", 5), ("peer", "default", 50), ("peer", "tuned", 20)]
-    timings = [{"workload": "w", "contender": who, "setting": how, "p50_ms": ms} for who, how, ms in cells]
+    timings = [{"workload": "w", "contender": who, "setting": how, "seconds": [ms]} for who, how, ms in cells]
     assert speedups(timings) == {"peer": {"w": 2.0}}
 
 

@@ -17,6 +17,7 @@ from laya_mlx.engine import gpu
 from laya_mlx.engine.cuda import CudaRunner
 from laya_mlx.engine.device import has_gpu
 from laya_mlx.engine.linux_cpu import ops as cpu
+from laya_mlx.engine.linux_cpu.blas import cpu_quota
 from laya_mlx.engine.linux_cpu.parallel import ParallelModel, ParallelOps
 from laya_mlx.engine.model_runner import ModelRunner
 from laya_mlx.engine.packing import Policy, balance, group
@@ -170,6 +171,23 @@ def test_the_cpus_polynomials_are_close_everywhere():
     np.testing.assert_allclose(cpu.CpuOps().gelu(x), Ops().gelu(x), atol=3e-6, rtol=1e-6)
     z = np.r_[np.linspace(0, 120, 20_001), 1e4, 1e30].astype(np.float32)
     np.testing.assert_allclose(cpu.falloff(mx.array(z) * cpu.LOG2_E), np.exp(-z), atol=3e-7)
+
+
+@pytest.mark.parametrize(
+    ("files", "cores"),
+    [
+        ({}, None),
+        ({"cpu.max": "max 100000"}, None),
+        ({"cpu.max": "150000 100000"}, 2),
+        ({"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, None),
+        ({"cpu/cpu.cfs_quota_us": "50000", "cpu/cpu.cfs_period_us": "100000"}, 1),
+    ],
+)
+def test_a_containers_cpu_quota_is_read(tmp_path, files, cores):
+    (tmp_path / "cpu").mkdir()
+    for name, text in files.items():
+        (tmp_path / name).write_text(text + "\n")
+    assert cpu_quota(str(tmp_path)) == cores
 
 
 @given(st.lists(st.integers(1, 500), min_size=1, max_size=60), st.integers(1, 8), st.integers(0, 300))

@@ -6,10 +6,12 @@ first, and leaves every other library in the process alone.
 """
 
 import ctypes
+import math
+import os
 import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -17,14 +19,26 @@ from pathlib import Path
 import mlx.core as mx
 import numpy as np
 
+_MOST_THREADS = 16
+_AVX512 = {"avx512f", "avx512cd", "avx512bw", "avx512dq", "avx512vl"}
+
 
 class OpenBlas:
     def __init__(self) -> None:
         spec = find_spec("scipy_openblas32")
         if not spec or not spec.origin:
             raise OSError("scipy-openblas32 is not installed")
-        self.library = ctypes.CDLL(str(Path(spec.origin).parent / "lib/libscipy_openblas.so"))
-        self.threads: int = self.library.scipy_openblas_get_num_threads()  # honours OPENBLAS_NUM_THREADS
+        # OpenBLAS goes by a table of processors, and may give one that it does not know slow kernels.
+        if choose := "OPENBLAS_CORETYPE" not in os.environ and _AVX512.issubset(_words("/proc/cpuinfo")):
+            os.environ["OPENBLAS_CORETYPE"] = "SkylakeX"
+        try:
+            self.library = ctypes.CDLL(str(Path(spec.origin).parent / "lib/libscipy_openblas.so"))
+        finally:
+            if choose:
+                del os.environ["OPENBLAS_CORETYPE"]
+        allowed = self.library.scipy_openblas_get_num_threads()  # by affinity, or OPENBLAS_NUM_THREADS
+        self.threads: int = min(allowed, cpu_quota() or allowed, _MOST_THREADS)
+        self.library.scipy_openblas_set_num_threads(self.threads)
         self.library.scipy_openblas_get_config.restype = ctypes.c_char_p
         words = self.library.scipy_openblas_get_config().decode().split()
         self.name = f"OpenBLAS {words[1]}, {words[-2]} kernels, {self.threads} threads"
@@ -41,12 +55,25 @@ class OpenBlas:
             self.library.scipy_openblas_set_num_threads(self.threads)
 
 
+def _words(file: str) -> list[str]:
+    with suppress(OSError):
+        return Path(file).read_text().split()
+    return []
+
+
+def cpu_quota(root: str = "/sys/fs/cgroup") -> int | None:
+    """The cores' worth of time that this container may use, if that is limited."""
+    old = _words(f"{root}/cpu/cpu.cfs_quota_us") + _words(f"{root}/cpu/cpu.cfs_period_us")
+    quota, period = _words(f"{root}/cpu.max") or old or ("max", "1")
+    return math.ceil(int(quota) / int(period)) if quota.isdecimal() else None
+
+
 def _address(function: object) -> int:
     return ctypes.cast(function, ctypes.c_void_p).value or 0  # type: ignore[arg-type]
 
 
-def _redirect(new: int) -> tuple[np.ndarray, np.ndarray, int]:
-    """Swap the address in libmlx's writable memory. Returns that memory, the places and the old address."""
+def _slots() -> tuple[np.ndarray, np.ndarray, int]:
+    """libmlx's writable memory, the places there that hold the address of `cblas_sgemm`, and that address."""
     maps = [line.split(maxsplit=5) for line in Path("/proc/self/maps").read_text().splitlines()]
     for span, access, *_, file in maps:
         if file.endswith("/libmlx.so") and "w" in access:
@@ -55,9 +82,22 @@ def _redirect(new: int) -> tuple[np.ndarray, np.ndarray, int]:
             for scope in (None, file):  # a BLAS that the program loaded globally is bound first
                 old = _address(getattr(ctypes.CDLL(scope), "cblas_sgemm", None))
                 if old and (places := np.flatnonzero(words == old)).size:
-                    words[places] = new
                     return words, places, old
     raise OSError("this build of MLX does not call cblas_sgemm in the expected way")
+
+
+def _redirect(blas: OpenBlas) -> None:
+    """Two BLASes add in different orders, so the last bits of a product prove which one MLX called."""
+    a, b = np.random.default_rng(0).standard_normal((2, 160, 160), np.float32)
+    direct, sgemm, (words, places, old) = np.empty_like(a), blas.library.scipy_cblas_sgemm, _slots()
+    at = [argument for x in (a, b, direct) for argument in (ctypes.c_void_p(x.ctypes.data), 160)]
+    sgemm(101, 111, 111, 160, 160, 160, ctypes.c_float(1), *at[:4], ctypes.c_float(0), *at[4:])  # row-major
+    if not np.allclose(direct, np.einsum("ij,jk->ik", a, b), atol=1e-3):
+        raise OSError("OpenBLAS got a test product wrong; set OPENBLAS_CORETYPE for this processor")
+    words[places] = _address(sgemm)
+    if not np.array_equal(mx.matmul(mx.array(a), mx.array(b), stream=mx.cpu), direct):
+        words[places] = old
+        raise OSError("this build of MLX does not call cblas_sgemm in the expected way")
 
 
 @cache
@@ -66,13 +106,7 @@ def openblas() -> OpenBlas | None:
     if sys.platform != "linux":
         return None
     try:
-        blas = OpenBlas()
-        words, places, old = _redirect(_address(blas.library.scipy_cblas_sgemm))
-        a = (np.arange(160 * 96).reshape(160, 96) % 7).astype(np.float32)
-        product = mx.matmul(mx.array(a), mx.array(a).T, stream=mx.cpu)
-        if not np.array_equal(product, np.einsum("ik,jk->ij", a, a)):
-            words[places] = old
-            raise OSError("OpenBLAS got a test product wrong; set OPENBLAS_CORETYPE for this processor")
+        _redirect(blas := OpenBlas())
     except (OSError, AttributeError) as error:
         warnings.warn(f"matrix products will be some 40 times slower: {error}", RuntimeWarning, stacklevel=2)
         return None

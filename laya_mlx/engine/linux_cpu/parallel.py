@@ -25,7 +25,6 @@ from .blas import OpenBlas
 from .ops import CpuOps, of_heads
 from .short_batch import PANEL_TOKENS, ShortBatchOps, ShortRowOps
 
-_MOST_THREADS = 16
 _FEWEST_VALUES = 20_000  # of a state, for a thread to be worth waking
 _FEWEST_TOKENS = 64  # below this, a thread would spend its time reading all the weights
 _SHORT_BATCH = 256  # tokens
@@ -131,6 +130,6 @@ class ParallelRunner(ModelRunner):
 
 
 def parallel_runner(config: Config, weights: Weights, embeddings: Embeddings, blas: OpenBlas) -> ModelRunner:
-    ops = ParallelOps(min(blas.threads, _MOST_THREADS), blas.small_kernels)
+    ops = ParallelOps(blas.threads, blas.small_kernels)
     policy = cpu_policy(config.width, ops.threads)
     return ParallelRunner(ParallelModel(config, weights, ops), embeddings, policy, mx.float32, ops, blas)
