@@ -58,7 +58,7 @@ def test_a_long_row_is_drawn_at_random_and_fits(agent, length):
 
     drawn = set(map(tokens, range(4)))
     assert len(drawn) > 2 and 0.75 * length < min(drawn) and max(drawn) <= length
-    assert tokens(2, same=True) == tokens(3, same=True)
+    assert abs(tokens(2, same=True) - tokens(3, same=True)) <= 1  # a text cut mid-word may tokenise anew
 
 
 def test_a_run_reports_every_strategy_with_a_table_json_and_a_plot(bench, tmp_path):
