@@ -11,10 +11,15 @@ import safetensors.numpy
 
 import laya_mlx
 from laya_mlx.errors import CheckpointError, InputError, NotLearnedError, TooLongError
+from laya_mlx.options import Options
+from laya_mlx.pipeline import passages
 from laya_mlx.pipeline.answers import answer_probabilities
+from laya_mlx.pipeline.passages import Passage
+from laya_mlx.pipeline.windows import Source
 from laya_mlx.questions import parse_questions
 from laya_mlx.training.fitting.embedder import DEFAULT_EMBEDDER, Embedder
-from laya_mlx.training.fitting.heads import fit_heads, label_names
+from laya_mlx.training.fitting.heads import fit_heads
+from laya_mlx.types import Limits, Output
 from tests import tiny
 
 SUBJECTS = {
@@ -97,7 +102,7 @@ def test_the_saved_model_answers_as_the_heads_in_memory_do(model):
         "stolen": np.eye(2)[[int(row["stolen"] == "yes") for row in ROWS]],
         "urgency": np.eye(3)[[row["urgency"] for row in ROWS]],
     }
-    names = {question.id: embedder(label_names(question)) for question in parsed}
+    names = embedder.names(parsed)
     heads = fit_heads(embedder([row["text"] for row in ROWS]), parsed, targets, names)
     texts = [THEFT, "a new pin for euros this week", "hello"]
     wanted = np.hstack(list(heads.probabilities(embedder(texts)).values()))
@@ -118,6 +123,21 @@ def test_a_dict_a_signature_and_a_letter_get_the_plain_answer(model):
     for state in ({"message": THEFT}, THEFT + "\n\nSent from my phone", letter):
         result = model.predict(state, QUESTIONS)
         assert shares(result) == pytest.approx(shares(plain), abs=1e-3) and not result["usage"]["truncated"]
+
+
+def test_a_polite_sentence_is_kept_if_a_noul_finds_something_in_it(model):
+    habits = model._heads.habits
+    state = "what is the exchange rate? Thanks in advance, and have a nice day. " + THEFT
+    source = Source(state, tuple(model.tok.encode(state)), model.tok, 0)
+    reading = passages.read(
+        source, Passage(0, len(source.ids), source.ids), habits, Limits(99, 9, 99), Options()
+    )
+    quiet, found = np.zeros(8), np.eye(8)[4] * 3  # the noul's yes
+    next(reading), reading.send([Output(quiet, np.array([1, 9]), 1)])
+    [kept] = reading.send(
+        [Output(z, np.array([1, polite]), 1) for z, polite in [(quiet, 0), (quiet, 1), (found, 1)]]
+    )
+    assert kept.ids == tuple(model.tok.encode("what is the exchange rate? " + THEFT))
 
 
 @pytest.mark.parametrize("state", ["", "我的卡被偷了", "zebra xylophone quartz"])

@@ -74,10 +74,15 @@ def test_the_closed_form_is_what_leaving_each_row_out_gives():
     weights, _ = ridge.exact(full[others][:, others], y[others], 0.3)
     assert np.allclose(ridge.exact(full, y, 0.3)[1][20], full[20, others] @ weights)
 
-    def on_ten(rows):
-        return ridge.on_landmarks(lambda part: full[rows][part, :10], full[:10, :10], y[rows], 0.3)
+    def on_landmarks(rows):
+        own = full[rows][:, rows[rows < 10]]
+        return ridge.on_landmarks(own.__getitem__, np.flatnonzero(rows < 10), y[rows], 0.3)
 
-    assert np.allclose(on_ten(slice(None))[1][20], full[20, :10] @ on_ten(others)[0])
+    for row in (3, 20):  # a landmark, and not one
+        rest = np.delete(np.arange(30), row)
+        assert np.allclose(
+            on_landmarks(np.arange(30))[1][row], full[row, rest[rest < 10]] @ on_landmarks(rest)[0]
+        )
 
 
 @pytest.mark.parametrize("landmarks", [4096, 100])

@@ -32,7 +32,6 @@ class FittedHeads:
 
     def __init__(self, cfg: Mapping[str, Any]) -> None:
         fitted, questions = cfg["fitted"], parse_questions(cfg["questions"])
-        self.habits = Habits(int(fitted["typical"]), float(fitted["familiarity"]), float(fitted["courtesy"]))
         self.neutral = np.array(fitted["neutral"], np.float32)  # logits for a text that says nothing
         self._by_prompt: dict[str, list[Head]] = defaultdict(list)
         self.thresholds: list[float | None] = []  # for each output
@@ -43,6 +42,13 @@ class FittedHeads:
             self.thresholds += [None] * count if saved is None else map(float, saved)
         if not len(self.thresholds) == len(self.neutral) == fitted["outputs"]:
             raise ValueError("its questions and thresholds are not those that it was fitted to")
+        nouls = [own for alike in self._by_prompt.values() for one, own in alike if one.type == "noul"]
+        self.habits = Habits(
+            int(fitted["typical"]),
+            float(fitted["familiarity"]),
+            float(fitted["courtesy"]),
+            [(yes, no) if self.neutral[yes] <= self.neutral[no] else (no, yes) for no, yes in nouls],
+        )
 
     def asked(self, questions: list[Question]) -> "Asked":
         """`questions` are among those that it learned."""

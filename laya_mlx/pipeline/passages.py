@@ -18,6 +18,8 @@ from .windows import Source, token_spans
 _BREAK = re.compile(
     r"\n\s*|(?<=[.!?…])(?<!\b[A-Z][a-z]\.)(?<!\.[a-zA-Z]\.)\s+|(?<=[。！？])|\s(?=Sent from )"
 )
+_DOUBTFUL = 0.35  # of a courtesy
+_FOUND = 0.5  # log-odds
 _MOST_COURTESIES = 12  # sentences, at each end of a state
 
 
@@ -33,6 +35,7 @@ class Habits(NamedTuple):
     typical: int  # tokens
     familiarity: float  # below this, a text is out of scope
     courtesy: float  # above this, a text may have a greeting or a signature around it
+    nouls: list[tuple[int, int]]  # each one's outputs: its rarer answer, and its commoner
 
 
 Reading = Generator[list[Passage], list[Output], list[tuple[Passage, Output]]]
@@ -47,7 +50,7 @@ def familiarity(output: Output) -> float:
 
 
 def courtesy(output: Output) -> float:
-    """About 1 for a greeting, a pleasantry or a signature, and about 0 for the model's own texts."""
+    """Above a half for a greeting, a pleasantry or a signature."""
     return float(output.action_logits[1])
 
 
@@ -93,8 +96,9 @@ def read(source: Source, whole: Passage, habits: Habits, limits: Limits, options
     if by_tokens or len(parts := sentences(source.text)) < 2:
         passages = in_windows(whole)
     else:
-        parts = yield from _without_courtesies(source, parts, at_once)
-        [message] = _characters(source, [(parts[0][0], parts[-1][1])])
+        parts = yield from _without_courtesies(source, parts, at_once, habits)
+        [ids] = source.tok.encode_all(["".join(source.text[start:end] for start, end in parts).strip()])
+        message = Passage(*_span(source, parts[0][0], parts[-1][1]), ids)
         if len(message.ids) <= at_once:
             passages = [message]
         else:
@@ -103,22 +107,30 @@ def read(source: Source, whole: Passage, habits: Habits, limits: Limits, options
     if as_it_is and passages[0].ids == whole.ids:
         return as_it_is
     outputs = yield passages
-    if as_it_is and familiarity(outputs[0]) <= familiarity(as_it_is[0][1]):
-        return as_it_is  # the model's own texts have such greetings too
+    if as_it_is and familiarity(outputs[0]) < habits.familiarity <= familiarity(as_it_is[0][1]):
+        return as_it_is  # what was left out belongs to the model's own texts
     return list(zip(passages, outputs, strict=True))
 
 
 def _without_courtesies(
-    source: Source, parts: list[tuple[int, int]], longest: int
+    source: Source, parts: list[tuple[int, int]], longest: int, habits: Habits
 ) -> Generator[list[Passage], list[Output], list[tuple[int, int]]]:
-    """Read the sentences at each end alone, and leave out the runs that are only courtesy."""
+    """Read the sentences at each end alone, and leave out those that are only courtesy."""
     ends = [at for at in range(len(parts)) if min(at, len(parts) - 1 - at) < _MOST_COURTESIES]
     alone = zip(ends, _characters(source, [parts[at] for at in ends]), strict=True)
     short = {at: passage for at, passage in alone if len(passage.ids) <= longest}
     outputs = (yield list(short.values())) if short else []
-    scores = dict(zip(short, map(courtesy, outputs), strict=True))
-    content = [at for at in range(len(parts)) if scores.get(at, 0) < 0.5]
-    return parts[content[0] : content[-1] + 1] if content else parts
+    # A sentence in which a noul finds what it looks for is never left out, however polite it is.
+    scores = {
+        at: courtesy(output)
+        for at, output in zip(short, outputs, strict=True)
+        if all(output.logits[rarer] - output.logits[commoner] < _FOUND for rarer, commoner in habits.nouls)
+    }
+    # Once a state is clearly a letter, a doubtful sentence is more likely part of its frame.
+    for line in (_DOUBTFUL, 0.5) if sum(score > 0.5 for score in scores.values()) > 1 else (0.5,):
+        if message := [part for at, part in enumerate(parts) if scores.get(at, 0) <= line]:
+            return message
+    return parts
 
 
 def _joined(parts: list[tuple[int, int]], size: int) -> list[tuple[int, int]]:
@@ -144,8 +156,10 @@ def _tokens(source: Source, start: int, end: int) -> Passage:
 
 def _characters(source: Source, ranges: list[tuple[int, int]]) -> list[Passage]:
     encoded = source.tok.encode_all(source.text[start:end].strip() for start, end in ranges)
-    starts = [min(source.tokens_before(start), len(source.ids) - 1) for start, _ in ranges]
-    return [
-        Passage(start, max(start + 1, source.tokens_before(end)), ids)
-        for start, (_, end), ids in zip(starts, ranges, encoded, strict=True)
-    ]
+    return [Passage(*_span(source, *own), ids) for own, ids in zip(ranges, encoded, strict=True)]
+
+
+def _span(source: Source, start: int, end: int) -> tuple[int, int]:
+    """The tokens of a range of characters."""
+    first = min(source.tokens_before(start), len(source.ids) - 1)
+    return first, max(first + 1, source.tokens_before(end))

@@ -18,7 +18,7 @@ from ..text import state_text
 from .distill import labelled_by
 from .fitting import review
 from .fitting.embedder import DEFAULT_EMBEDDER, Embedder
-from .fitting.heads import fit_heads, label_names
+from .fitting.heads import fit_heads
 from .fitting.save import write_fitted
 from .resume import Workspace, fingerprint, holds_output
 from .thresholds import rows_needed
@@ -75,7 +75,7 @@ def fit(
     _check_enough(targets, precision)
     embedder = embedder or Embedder(model, device)
     vectors = embedder(texts, progress)
-    heads = fit_heads(vectors, parsed, targets, {one.id: embedder(label_names(one)) for one in parsed})
+    heads = fit_heads(vectors, parsed, targets, embedder.names(parsed))
 
     found = {}
     for question in parsed:

@@ -23,11 +23,11 @@ def calibrate_scores(scores: np.ndarray, targets: np.ndarray, ordered: bool) -> 
     step = -(-scores.size // _MOST_VALUES)
     counts = targets.sum(0)
     scores, targets = scores[::step], targets[::step]
-    rows, labels = targets.shape
+    labels = targets.shape[1]
     nothing, zero = np.zeros((labels, labels)), np.zeros(labels)
-    usual_slope = 3 + 2.5 * math.log(labels)
+    usual_slope = 10 + 2.5 * math.log(labels)  # about what intents, tags and spam all come to
     # Each term, with its weight's prior mean and spread.
-    terms = [(Affine(np.eye(labels), zero), usual_slope, usual_slope / 2)]
+    terms = [(Affine(np.eye(labels), zero), usual_slope, 0.3 * usual_slope)]
     terms += [(Affine(nothing, np.log(counts + 0.5)), 1.0, 1.0)]
     if ordered and labels > 2:  # the expected level lends weight to its neighbours
         levels = np.linspace(-1, 1, labels)
@@ -37,8 +37,7 @@ def calibrate_scores(scores: np.ndarray, targets: np.ndarray, ordered: bool) -> 
         ]
     maps, means, spreads = zip(*terms, strict=True)
     features = np.stack([scores @ one.matrix + one.bias for one in maps], -1)  # [rows, labels, terms]
-    smoothed = (targets * rows + 1 / labels) / (rows + 1)
-    mixture = _most_probable(features, smoothed, np.array(means), np.array(spreads) ** -2.0)
+    mixture = _most_probable(features, targets, np.array(means), np.array(spreads) ** -2.0)
     mixture[0] = max(mixture[0], _LEAST_SLOPE)
     return Affine(*(np.tensordot(mixture, parts, 1) for parts in zip(*maps, strict=True)))
 

@@ -15,7 +15,9 @@ from ...checkpoint.write import write_checkpoint
 from ...model.config import FITTED_VERSION, VIEWS
 from ...pipeline.passages import row_of
 from ...pipeline.steps import run, wait
+from ...questions import Question
 from ..base_model import open_base_model
+from .heads import label_names
 
 DEFAULT_EMBEDDER = "ibm-granite/granite-embedding-small-english-r2"
 MAX_LEN = 2048  # tokens in a row. Past this, attention costs more than the rest of a pass
@@ -48,6 +50,12 @@ class Embedder:
             self._runner = engine.load(
                 checkpoint, *engine.choose(device, None, config=checkpoint.config)
             ).result()
+
+    def names(self, questions: Sequence[Question]) -> dict[Any, np.ndarray]:
+        """The vectors of each question's `label_names`."""
+        names = {question.id: label_names(question) for question in questions}
+        vectors = iter(self([name for own in names.values() for name in own]))
+        return {key: np.array([next(vectors) for _ in own]) for key, own in names.items()}
 
     def __call__(self, texts: Sequence[str], progress: bool = False) -> np.ndarray:
         """[texts, VIEWS * width], in float16. A text that one row cannot hold gets the mean of its pieces."""

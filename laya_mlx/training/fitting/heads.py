@@ -1,7 +1,7 @@
 """Fit a calibrated head for each question, from texts' vectors and their hard or soft labels. NumPy only."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -15,6 +15,7 @@ from . import ridge
 from .calibration import calibrate_scores
 
 LANDMARKS = 4096  # the most rows whose vectors a model keeps; up to this many, the fit is exact
+_ROUGH_LANDMARKS = 1024
 _NAMES_HELP_UNDER = 30  # rows for each label
 _ROWS_AT_ONCE = 2048
 
@@ -74,9 +75,10 @@ class Heads:
 
 
 def label_names(question: Question) -> list[str]:
-    """Each label in words, which serve as one more example of it. A noul's say nothing."""
-    names = () if question.type == "noul" else question.legend or question.options
-    return [name.replace("_", " ") for name in names]
+    """Each label in words, which serve as one more example of it. A noul's wording stands for its yes."""
+    if question.type == "noul":
+        return [question.prompt.partition(": ")[2].replace("_", " ")]
+    return [name.replace("_", " ") for name in question.legend or question.options]
 
 
 def fit_heads(
@@ -92,51 +94,65 @@ def fit_heads(
     `left_out`. Time is cubic in the rows up to `landmarks`, and linear from there.
     """
     space = Space.of(vectors)
-    labelled = {question.id: targets[question.id].any(1) for question in questions}
-    named = {
-        key: own
-        for key, own in (names or {}).items()
-        if len(own) and np.median(targets[key].sum(0)) < _NAMES_HELP_UNDER
-    }
-    chosen = _choose_rows(vectors, space, [targets[question.id] for question in questions], landmarks)
-    heads = Heads(space, np.concatenate([vectors[chosen], *named.values()]), chosen, {})
-    places = dict(zip(named, np.cumsum([len(chosen), *map(len, named.values())]), strict=False))
-    placed = space(heads.landmarks)
+    named = {key: own for key, own in (names or {}).items() if _few(targets[key].sum(0)[-len(own) :])}
+    chosen = _choose_rows(vectors, questions, targets, landmarks)
+    kept = np.concatenate([vectors[chosen], *named.values()])
+    ends = len(chosen) + np.cumsum([len(own) for own in named.values()], dtype=int)
+    places = {key: np.arange(end - len(named[key]), end) for key, end in zip(named, ends, strict=True)}
 
-    alike = defaultdict(list)  # questions with the same examples share one solution
-    for question in questions:
-        alike[labelled[question.id].tobytes(), places.get(question.id)].append(question)
-    for (_, place), group in alike.items():
-        rows = np.flatnonzero(labelled[group[0].id])
+    heads = {}
+    for group in _sharing_examples(questions, targets, named):
+        rows = np.flatnonzero(targets[group[0].id].any(1))
+        # Its landmarks, as places among all that are kept and among its own examples.
+        _, own, among = np.intersect1d(chosen, rows, return_indices=True)
+        examples = vectors[rows]
         y = np.hstack([targets[question.id][rows] for question in group])
-        extra = np.arange(place, place + y.shape[1]) if place else np.arange(0)
-        examples = np.concatenate([vectors[rows], heads.landmarks[extra]]) if place else _rows(vectors, rows)
-        own = np.concatenate([np.flatnonzero(np.isin(chosen, rows)), extra])
-        y = np.concatenate([y, np.eye(len(extra), y.shape[1], dtype=y.dtype)])
-        weights = np.zeros((len(placed), y.shape[1]))
-        weights[own], scores = _solve(examples, space, placed[own], y - y.mean(0))
-        ends = np.cumsum([len(question.labels) for question in group])[:-1]
-        parts = np.split(weights, ends, 1), np.split(scores[: len(rows)], ends, 1)
+        if group[0].id in named:
+            extra = np.concatenate([places[question.id] for question in group])
+            own, examples = np.concatenate([own, extra]), np.concatenate([examples, kept[extra]])
+            among = np.concatenate([among, np.arange(len(rows), len(examples))])
+            y = np.concatenate([y, _targets_of_names(group)])
+        weights = np.zeros((len(kept), y.shape[1]))
+        weights[own], scores = _solve(examples, space, among, y - y.mean(0))
+        cuts = np.cumsum([len(question.labels) for question in group])[:-1]
+        parts = np.split(weights, cuts, 1), np.split(scores[: len(rows)], cuts, 1)
         for question, weight, left_out in zip(group, *parts, strict=True):
-            heads.by_id[question.id] = _calibrated(
-                question, weight, rows, left_out, targets[question.id][rows]
-            )
-    heads.by_id = {question.id: heads.by_id[question.id] for question in questions}
-    return heads
+            heads[question.id] = _calibrated(question, weight, rows, left_out, targets[question.id][rows])
+    return Heads(space, kept, chosen, {question.id: heads[question.id] for question in questions})
 
 
-def _rows(vectors: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    return vectors if len(rows) == len(vectors) else vectors[rows]
+def _few(counts: np.ndarray) -> bool:
+    return bool(np.median(counts) < _NAMES_HELP_UNDER)
+
+
+def _sharing_examples(
+    questions: Sequence[Question], targets: Mapping[Any, np.ndarray], named: Container[Any]
+) -> list[list[Question]]:
+    """Questions with labels on the same rows share one solution. Nouls share their names too."""
+    groups = defaultdict(list)
+    for question in questions:
+        names = question.id in named and (question.type == "noul" or (question.id,))
+        groups[targets[question.id].any(1).tobytes(), names].append(question)
+    return list(groups.values())
+
+
+def _targets_of_names(group: list[Question]) -> np.ndarray:
+    """A noul's wording is a yes for it, and a no for the others, so that what all wordings share cancels."""
+    if group[0].type != "noul":
+        return np.eye(len(group[0].labels))
+    yes = np.eye(len(group))
+    return np.stack([1 - yes, yes], -1).reshape(len(group), -1)
 
 
 def _solve(
     vectors: np.ndarray, space: Space, landmarks: np.ndarray, y: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    some = space(vectors[sample := ridge.sample(len(y))])
-    amount, among = ridge.best_ridge(kernel(some, some), y[sample]), kernel(landmarks, landmarks)
+    """`landmarks` are places among `vectors`."""
+    some, placed = space(vectors[sample := ridge.sample(len(y))]), space(vectors[landmarks])
+    amount = ridge.best_ridge(kernel(some, some), y[sample])
     if len(landmarks) == len(vectors):
-        return ridge.exact(among, y, amount)
-    return ridge.on_landmarks(lambda rows: kernel(space(vectors[rows]), landmarks), among, y, amount)
+        return ridge.exact(kernel(placed, placed), y, amount)
+    return ridge.on_landmarks(lambda rows: kernel(space(vectors[rows]), placed), landmarks, y, amount)
 
 
 def _calibrated(
@@ -148,11 +164,22 @@ def _calibrated(
     return Head(weight.astype(np.float32), bias.astype(np.float32), rows, left_out, counts / counts.sum())
 
 
-def _choose_rows(vectors: np.ndarray, space: Space, targets: list[np.ndarray], most: int) -> np.ndarray:
-    """The labelled rows, or `most` of them: the rarer a row's label, the likelier that it is chosen."""
-    rarity = np.max([own @ (1 / (own.sum(0) + 1)) for own in targets], 0)
-    rows = np.flatnonzero(rarity)
+def _choose_rows(
+    vectors: np.ndarray, questions: Sequence[Question], targets: Mapping[Any, np.ndarray], most: int
+) -> np.ndarray:
+    """The labelled rows, or `most` of them: by preference those that a rougher fit finds hard."""
+    rarity = np.max([targets[one.id] @ (1 / (targets[one.id].sum(0) + 1)) for one in questions], 0)
+    rows, need = np.flatnonzero(rarity), rarity
     if len(rows) <= most:
         return rows
-    luck = np.random.default_rng(0).exponential(size=len(rows))
-    return np.sort(rows[np.argsort(luck / rarity[rows])[:most]])
+    if most > _ROUGH_LANDMARKS:
+        need = np.full(len(vectors), 0.03)
+        for key, head in fit_heads(vectors, questions, targets, None, _ROUGH_LANDMARKS).by_id.items():
+            miss = np.abs(head.left_out - targets[key][head.rows]).max(1)
+            need[head.rows] = np.maximum(need[head.rows], 0.03 + np.sqrt(miss))
+    order = np.random.default_rng(0).exponential(size=len(rows)) / need[rows]
+    # A question with few labels keeps some of its own rows, whatever the others need.
+    for question in questions:
+        own = np.flatnonzero(targets[question.id][rows].any(1))
+        order[own[np.argsort(order[own])[: max(1, most // len(questions) // 2)]]] = 0
+    return np.sort(rows[np.argsort(order)[: max(most, len(questions))]])

@@ -20,16 +20,18 @@ def exact(kernel: np.ndarray, y: np.ndarray, ridge: float) -> tuple[np.ndarray, 
 
 
 def on_landmarks(
-    kernel: Callable[[slice], np.ndarray], among_landmarks: np.ndarray, y: np.ndarray, ridge: float
+    kernel: Callable[[np.ndarray], np.ndarray], landmarks: np.ndarray, y: np.ndarray, ridge: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    """As `exact`, in linear time, with weights for landmarks only. `kernel` gives rows against those."""
+    """As `exact`, in linear time, with weights only for the rows in `landmarks`, which are in order.
 
-    def blocks() -> Iterator[tuple[slice, np.ndarray]]:
-        for start in range(0, len(y), _ROWS_AT_ONCE):
-            rows = slice(start, start + _ROWS_AT_ONCE)
+    `kernel` gives some rows against those. A row that is left out is no landmark either.
+    """
+
+    def blocks() -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        for rows in np.array_split(np.arange(len(y)), -(-len(y) // _ROWS_AT_ONCE)):
             yield rows, kernel(rows).astype(np.float64)
 
-    system, moments = ridge * among_landmarks.astype(np.float64), 0.0
+    system, moments = ridge * kernel(landmarks).astype(np.float64), 0.0
     system[np.diag_indices(len(system))] += _JITTER
     for rows, block in blocks():
         system += block.T @ block
@@ -37,8 +39,16 @@ def on_landmarks(
     inverse = np.linalg.inv(system)
     weights, left_out = inverse @ moments, np.empty_like(y)
     for rows, block in blocks():
-        leverage = np.einsum("ij,ij->i", block @ inverse, block)[:, None]
-        left_out[rows] = y[rows] - (y[rows] - block @ weights) / (1 - leverage)
+        pull = block @ inverse  # on the weights, by each row
+        rest = 1 - np.einsum("ij,ij->i", pull, block)[:, None]
+        errors = (y[rows] - block @ weights) / rest
+        at = np.flatnonzero(np.isin(rows, landmarks))
+        own = np.searchsorted(landmarks, rows[at])
+        on_own = pull[at, own][:, None]
+        # Without its row, a landmark's weight is this; holding it at zero moves the prediction.
+        weight = weights[own] - on_own * errors[at]
+        errors[at] += on_own * weight / (inverse[own, own][:, None] * rest[at] + on_own**2)
+        left_out[rows] = y[rows] - errors
     return weights, left_out
 
 

@@ -12,6 +12,7 @@ from ...checkpoint.write import write_checkpoint
 from ...model.config import FITTED
 from ..base_model import SMALLEST_WINDOW
 from . import scope
+from .courtesy import fit_courtesy
 from .embedder import Embedder
 from .heads import Heads
 
@@ -32,7 +33,7 @@ def write_fitted(
     `more` goes into the config: `prose`, whether the texts are the `prose` of states or their JSON, and any
     `thresholds`, which gives a question's id the least `answer_confidence` for each of its labels.
     """
-    courtesy = scope.fit_courtesy(vectors, embedder(scope.own_sentences(texts)), embedder(scope.courtesies()))
+    courtesy = fit_courtesy(embedder, texts, vectors)
     own = [heads.by_id[key] for key in questions]
     tensors = {
         "centre": heads.space.centre,
