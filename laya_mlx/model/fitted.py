@@ -26,7 +26,7 @@ def read_once(model: Encoder, embeddings: mx.array, batch: Batch) -> tuple[mx.ar
         return model.weights[FITTED + name]
 
     def product(x: mx.array, name: str) -> mx.array:
-        return mx.matmul(x, tensor(name).transpose(stream=on), stream=on)
+        return model.ops.linear(x, tensor(name))
 
     standard = mx.multiply(mx.subtract(vectors, tensor("centre"), stream=on), tensor("scale"), stream=on)
     views = _unit(standard.reshape(len(vectors), VIEWS, -1, stream=on), on)
