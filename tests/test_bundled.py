@@ -1,5 +1,6 @@
 """The two checkpoints in the repository: the starter, and the snake."""
 
+import csv
 import json
 import shutil
 
@@ -9,7 +10,7 @@ import safetensors.numpy
 from click.testing import CliRunner
 
 import laya_mlx
-from demos.recipes.data import banking77
+from demos.recipes import negations
 from demos.snake import __main__ as snake
 from demos.snake.game import Game
 from laya_mlx.checkpoint.locate import STARTER
@@ -30,11 +31,21 @@ def test_the_starter_is_small_and_answers_its_own_questions_by_default(cli):
     assert answers["lost_or_stolen"]["noul"] > 0.5 > answers["refund"]["noul"]
 
 
-def test_the_starter_meets_its_floor_on_banking77(starter, shared):
-    rows = banking77(shared / "data", "test-half")[::3]
-    results = starter.predict_batch([row["text"] for row in rows], {"intent": starter.questions["intent"]})
-    choices = [result["answers"]["intent"]["choice"] for result in results]
-    assert np.mean([choice == row["intent"] for choice, row in zip(choices, rows, strict=True)]) >= 0.8
+def test_the_starter_meets_its_floors(starter, shared):
+    table, labels = shared / "data/banking77/test-half.csv", {"intent": "category"}
+    found = laya_mlx.evaluate(starter, table, labels=labels, order_rows=0, robustness_rows=100)["questions"][
+        "intent"
+    ]
+    assert found["accuracy"] >= 0.88 and found["out_of_scope"] <= 0.05
+    assert found["robustness"]["dict"]["changed"] == 0
+    assert (
+        found["robustness"]["signature"]["changed"] <= 0.05
+        and found["robustness"]["letter"]["changed"] <= 0.1
+    )
+    with (shared / "data/clinc150/out-of-scope-test-half.csv").open(encoding="utf-8") as file:
+        texts = [row["text"] for row in csv.DictReader(file)]
+    results = starter.predict_batch(texts, {"q": starter.questions["refund"]})
+    assert np.mean(["out_of_scope" in result["answers"]["q"] for result in results]) >= 0.85
 
 
 @pytest.mark.parametrize("place", [0, 250, 500])
@@ -97,6 +108,35 @@ def test_a_refusal_shows_the_wording_that_was_learned(starter):
     ]:
         with pytest.raises(laya_mlx.InputError, match=shown):
             starter.predict("text", {key: spec})
+
+
+@pytest.mark.parametrize("text", ["Meine Karte wurde gestohlen", "我的卡被偷了", ""])
+def test_the_starter_hands_over_what_it_cannot_read(starter, agent, text):
+    asked = {"lost": starter.questions["lost_or_stolen"]}
+    assert starter.gate(text, asked, {"lost": False}, "high").action == "escalate"
+    backed = laya_mlx.load("starter", fallback=agent)
+    assert backed.predict(text, asked)["answers"]["lost"]["model"] == agent.name
+
+
+def test_the_starter_sees_a_negation(starter):
+    assert starter.predict("I do not want a refund", starter.questions)["answers"]["refund"]["noul"] < 0.5
+    assert starter.predict("I want a refund", starter.questions)["answers"]["refund"]["noul"] > 0.5
+    closing = {"intent": "terminate_account"}
+    assert not starter.gate("Do not close my account", starter.questions, closing, "low")
+    assert starter.gate("Please close my account", starter.questions, closing, "low")
+    assert np.mean(list(negations.answered_right(starter).values())) >= 0.6  # what its card says
+
+
+def test_a_student_with_no_scope_test_still_answers(starter, tmp_path):
+    """As the first release wrote them, the snake among them."""
+    folder = shutil.copytree(STARTER, tmp_path / "student")
+    cfg = {key: value for key, value in starter.cfg.items() if key not in ("lexicon", "prose")}
+    (folder / "rl_agent_config.json").write_text(json.dumps(cfg))
+    text, older = "My card was stolen", laya_mlx.load(folder)
+    assert older.predict({"message": text}, older.questions) == starter.predict(text, starter.questions)
+    player = laya_mlx.load(snake.MODEL)
+    assert "lexicon" not in player.cfg
+    assert "out_of_scope" not in player.predict(Game(seed=0).describe(), player.questions)["answers"]["move"]
 
 
 def play(*flags):

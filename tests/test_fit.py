@@ -118,9 +118,10 @@ def test_ids_and_option_order_are_free_but_wording_is_not(model):
 
 
 def test_a_dict_a_signature_and_a_letter_get_the_plain_answer(model):
-    plain = model.predict(THEFT, QUESTIONS)
-    letter = f"Dear team,\n\nI hope you are well.\n\n{THEFT}\n\nThanks for your time.\nKind regards,\nAnna"
-    for state in ({"message": THEFT}, THEFT + "\n\nSent from my phone", letter):
+    text = SUBJECTS["theft"][0]
+    plain = model.predict(text, QUESTIONS)
+    letter = f"Dear team,\n\nI hope you are well.\n\n{text}\n\nThanks for your time.\nKind regards,\nAnna"
+    for state in ({"message": text}, text + "\n\nSent from my phone", letter):
         result = model.predict(state, QUESTIONS)
         assert shares(result) == pytest.approx(shares(plain), abs=1e-3) and not result["usage"]["truncated"]
 

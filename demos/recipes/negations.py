@@ -6,6 +6,8 @@ The test sentences were written before any training, apart from the templates, a
 import random
 from typing import Any
 
+from laya_mlx import Agent
+
 # Each is right if the noul says no, or if `intent` gives another label.
 HELD_APART = {
     "refund": [
@@ -201,3 +203,13 @@ def training_rows(intents: list[str], count: int = 3000) -> list[dict[str, Any]]
             row["intent"] = intent if true else others
         rows.append(row)
     return rows
+
+
+def answered_right(starter: Agent) -> dict[str, bool]:
+    """For each test sentence, whether the starter saw the negation. The out-of-scope mark earns nothing."""
+    right = {}
+    for key, texts in HELD_APART.items():
+        for text, result in zip(texts, starter.predict_batch(texts, starter.questions or {}), strict=True):
+            answers = result["answers"]
+            right[text] = answers[key]["noul"] < 0.5 if key in answers else answers["intent"]["choice"] != key
+    return right

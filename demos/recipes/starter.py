@@ -1,9 +1,13 @@
 """Train the bundled starter from labels alone, and measure it on the test files."""
 
+import csv
+import json
 from pathlib import Path
 from typing import Any
 
 import click
+
+from laya_mlx import load
 
 from . import negations
 from .data import banking77, laya_mlx, nlupp, write
@@ -15,6 +19,8 @@ NOULS = {  # id: the NLU++ intent that labels it, and its wording
     "refund": ("refund", "Is the message about a refund?"),
 }
 WORDS = "answerdotai/ModernBERT-base"
+# The short NLU++ turns lower the limit that `distill` sets. This is what it sets for Banking77 alone.
+LEAST_FAMILIAR = 0.6
 SETTINGS = "--epochs 10 --learning-rate 2e-3 --dropout 0.15 --haystack 0.5 --validation 0.05"
 
 
@@ -29,7 +35,7 @@ def rows(data: Path, banking_part: str, nlupp_part: str) -> list[dict[str, Any]]
 @click.argument("data", type=click.Path(exists=True, path_type=Path))
 @click.argument("work", type=click.Path(path_type=Path))
 def main(data: Path, work: Path) -> None:
-    """DATA holds banking77/ and nlupp/. The checkpoint is written to WORK/starter."""
+    """DATA holds banking77/, nlupp/ and clinc150/. The checkpoint is written to WORK/starter."""
     labels = sorted({row["intent"] for row in banking77(data, "train")}, key=str.lower)
     asked: dict[str, Any] = {
         "intent": {
@@ -45,7 +51,28 @@ def main(data: Path, work: Path) -> None:
             work / "starter-train.jsonl", rows(data, "train", "train") + negations.training_rows(labels)
         )
         laya_mlx("distill", train, "-q", questions, "-o", starter, "--words", WORDS, *SETTINGS.split())
-    laya_mlx("eval", write(work / "starter-test.jsonl", rows(data, "test-half", "test")), "-m", starter)
+        config = json.loads((path := starter / "rl_agent_config.json").read_text(encoding="utf-8"))
+        config["lexicon"]["least_familiar"] = LEAST_FAMILIAR
+        path.write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
+    laya_mlx(
+        "eval",
+        write(work / "starter-test.jsonl", rows(data, "test-half", "test")),
+        "-m",
+        starter,
+        "--robustness-rows",
+        2000,
+    )
+    agent = load(starter)
+    right = negations.answered_right(agent)
+    click.echo(
+        f"negations: {sum(right.values())} of {len(right)} right; wrong: {[t for t in right if not right[t]]}"
+    )
+    with (data / "clinc150/out-of-scope-test-half.csv").open(encoding="utf-8", newline="") as file:
+        results = agent.predict_batch(
+            [row["text"] for row in csv.DictReader(file)], {"refund": asked["refund"]}
+        )
+    marked = sum("out_of_scope" in result["answers"]["refund"] for result in results)
+    click.echo(f"CLINC150's out-of-scope queries: {marked / len(results):.1%} marked")
 
 
 if __name__ == "__main__":
