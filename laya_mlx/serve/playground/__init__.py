@@ -1,16 +1,22 @@
-"""The page at `/`, and the examples that it opens with."""
+"""The page at `/`, its files, and the examples that it opens with."""
 
 import json
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, HTTPException, Request, Response
 from fastapi.responses import FileResponse
 
+from ...decisions import jev
 from ...presets import PRESETS
+from ..models import Models
 from ..replies import reply
+from ..settings import Settings
 
 _HERE = Path(__file__).parent
+_MEDIA_TYPES = {".js": "text/javascript", ".css": "text/css"}
+FILES = {f"/playground/{file.name}": file for file in _HERE.iterdir() if file.suffix in _MEDIA_TYPES}
 _TEXTS = {
     "triage": "I was charged twice for one order. Please refund the second payment today, or I will cancel.",
     "email": "Your mailbox is full. Confirm your password at the link below within 24 hours to keep it.",
@@ -26,35 +32,51 @@ async def page() -> Response:
     return FileResponse(_HERE / "index.html")
 
 
-@routes.get("/playground.js")
-async def script() -> Response:
-    return FileResponse(_HERE / "playground.js")
-
-
-@routes.get("/playground.css")
-async def style() -> Response:
-    return FileResponse(_HERE / "playground.css")
+@routes.get("/playground/{name}")
+async def static_file(name: str) -> Response:
+    if (file := FILES.get(f"/playground/{name}")) is None:
+        raise HTTPException(404)
+    return FileResponse(file, media_type=_MEDIA_TYPES[file.suffix])
 
 
 @routes.get("/playground.json")
-async def examples(request: Request) -> Response:
-    """Only what this server can answer: a student has its own questions, and no use for a preset."""
-    models = request.app.state.service.ready()
-    found: list[dict[str, Any]] = [
+async def describe(request: Request) -> Response:
+    """What the page needs to know of this server."""
+    models, settings = request.app.state.service.ready(), request.app.state.service.settings
+    routing = ("models", "default_model", "auto_task")
+    return reply(
         {
-            "name": f"{Path(name).name}'s own questions",
-            "model": name,
-            "state": _TEXTS["triage"],
-            "questions": agent.questions,
+            "examples": _examples(models),
+            "models": list(models.agents) if models.routed else [],
+            "instructions": jev.INSTRUCTIONS,
+            "load": models.load_call,
+            # Where a plain Router could choose otherwise, the copied Python names the model that answered.
+            "own_routing": models.routed
+            and any(getattr(settings, name) != getattr(Settings, name) for name in routing),
+            "keyed": bool(settings.api_key),
+            "strict": settings.jev_strict,
         }
+    )
+
+
+def _examples(models: Models) -> list[dict[str, Any]]:
+    """Only what this server can answer: a student has its own questions, and no use for a preset."""
+    found = [
+        _example(f"{Path(name).name}'s own questions", _TEXTS["triage"], agent.questions)
+        | {"model": name if models.routed else "", "only": models.routed or not models.general}
         for name, agent in models.agents.items()
         if agent.questions
     ]
     if models.general:
-        found += [
-            {"name": name, "state": preset.state(_TEXTS[name]), "questions": preset.questions()}
-            for name, preset in PRESETS.items()
-        ]
-    for example in found:  # as text, because JavaScript reorders an object's numeric keys
-        example["questions"] = json.dumps(example["questions"], indent=2, ensure_ascii=False)
-    return reply({"examples": found, "load": models.load_call, "routed": models.routed})
+        found += [_example(name, one.state(_TEXTS[name]), one.questions()) for name, one in PRESETS.items()]
+    return found
+
+
+def _example(name: str, state: Any, questions: Any) -> dict[str, Any]:
+    """Each field as the text to show, because JavaScript reorders an object's numeric keys."""
+    written = partial(json.dumps, indent=2, ensure_ascii=False)
+    return {
+        "name": name,
+        "state": state if isinstance(state, str) else written(state),
+        "questions": written(questions),
+    }

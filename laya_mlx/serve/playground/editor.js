@@ -1,0 +1,109 @@
+// The request's half of the page: its fields and buttons, kept in step with the stored work.
+import { looksLikeJson } from "./call.js";
+import { $ } from "./dom.js";
+import { drawForm } from "./form.js";
+import * as work from "./work.js";
+
+const VIEW_ITEM = "laya-mlx.view";
+let setup = { examples: [], models: [] };
+
+/** Sends "change" after every change to the work, and "example" when one is picked. */
+export const editor = new EventTarget();
+
+/** Offer what the server holds now. What was typed stays. */
+export function offer(described) {
+  if (JSON.stringify(described) === JSON.stringify(setup)) return;
+  setup = described;
+  const none = Object.assign(new Option("Examples…", ""), { disabled: true });
+  $("example").replaceChildren(none, ...setup.examples.map(({ name }) => new Option(name, name)));
+  $("model").replaceChildren(new Option("Chosen by the text's language", ""), ...setup.models.map((name) => new Option(name, name)));
+  $("routed").hidden = !setup.models.length;
+  if (!["", ...setup.models].includes(work.current().model)) work.edit({ model: "" });
+  refresh();
+}
+
+/** Show an example, unless there is work of the user's own. A state that was typed early gets its questions. */
+export function fillBlanks() {
+  const { state, questions, example: shown } = work.current();
+  if (questions && !shown) return;
+  const example = asWork(setup.examples.find(({ name }) => name === shown) ?? setup.examples[0]);
+  work.edit(state && !shown ? { questions: example.questions, model: example.model } : example);
+  drawAll();
+}
+
+/** Put the cursor on a mistake. */
+export function pointAt({ field, offset }) {
+  if (offset === undefined) return;
+  if (field === "questions") setView("json");
+  $(field).setSelectionRange(offset, offset + 1);
+  $(field).focus({ preventScroll: true });
+}
+
+const asWork = ({ name, state, questions, model = "" }) => ({ example: name, state, questions, model, plain: false });
+
+/** The example of a model that answers only its own questions, if that is the one chosen. */
+const learned = () => setup.examples.find(({ only, model }) => only && model === work.current().model);
+
+function drawAll() {
+  for (const field of ["state", "questions"]) {
+    if ($(field).value !== work.current()[field]) $(field).value = work.current()[field];
+  }
+  setView($("form").hidden ? "json" : "form");
+  refresh();
+}
+
+/** Everything but the fields that the user may be typing in. */
+function refresh() {
+  const { state, questions, model, plain, example } = work.current();
+  $("example").value = setup.examples.some(({ name }) => name === example) ? example : "";
+  $("model").value = model;
+  $("plain").checked = plain;
+  $("as-text").hidden = !looksLikeJson(state);
+  $("kind").textContent = $("as-text").hidden || plain ? "read as text" : "read as JSON";
+  $("learned").hidden = !learned();
+  $("relearn").hidden = learned()?.questions === questions;
+  $("undo").disabled = !work.canStep(-1);
+  $("redo").hidden = !work.canStep(1);
+  $("unsaved").hidden = work.saved;
+  editor.dispatchEvent(new Event("change"));
+}
+
+function setView(view) {
+  const asForm = view !== "json";
+  [$("form").hidden, $("questions").hidden] = [!asForm, asForm];
+  [$("as-form").ariaPressed, $("as-json").ariaPressed] = [asForm, !asForm];
+  work.attempt(() => sessionStorage.setItem(VIEW_ITEM, view));
+  if (!asForm) return;
+  drawForm(work.current().questions, (questions, replaces) => {
+    (replaces ? work.replace : work.edit)({ questions });
+    $("questions").value = questions;
+    refresh();
+  });
+}
+
+function on(id, event, change, redraw = refresh) {
+  $(id).addEventListener(event, () => {
+    change($(id));
+    redraw();
+  });
+}
+
+on("state", "input", ({ value }) => work.edit({ state: value }));
+on("questions", "input", ({ value }) => work.edit({ questions: value }));
+on("model", "change", ({ value }) => work.edit({ model: value }));
+on("plain", "change", ({ checked }) => work.edit({ plain: checked }));
+on("as-form", "click", () => setView("form"));
+on("as-json", "click", () => setView("json"));
+on("relearn", "click", () => work.replace({ questions: learned().questions }), drawAll);
+on("undo", "click", () => work.step(-1), drawAll);
+on("redo", "click", () => work.step(1), drawAll);
+on("clear", "click", work.clear, drawAll);
+$("example").addEventListener("change", ({ target }) => {
+  work.replace(asWork(setup.examples[target.selectedIndex - 1]));
+  drawAll();
+  editor.dispatchEvent(new Event("example"));
+});
+addEventListener("beforeunload", (event) => work.saved || event.preventDefault());
+
+$("form").hidden = work.attempt(() => sessionStorage.getItem(VIEW_ITEM)) === "json";
+drawAll();

@@ -1,0 +1,111 @@
+// A result as cards, in the words of the command line.
+import { $, button, count, element, folded, name } from "./dom.js";
+import { highlight, locate } from "./evidence.js";
+import { write } from "./json.js";
+
+const MOST_BARS = 5;
+const KINDS = { choice: "choice", score: "score", noul: "yes or no" };
+
+/** `typed` is the State field's text, and `setup` the server's description of itself. */
+export function drawResult(result, call, typed, setup) {
+  const asked = call.questions.pairs.map(([id, question]) => {
+    const answer = result.answers[id];
+    const span = answer.x_window && locate(typed, typeof call.state !== "string", answer.x_window);
+    return { id, question, answer, span };
+  });
+  $("answers").replaceChildren(...asked.map((one) => card(one, result, typed, setup)));
+  $("coverage").textContent = setup.strict
+    ? "With --jev-strict, this server sends no out-of-scope marks and no evidence."
+    : coverage(result.usage);
+  $("coverage").hidden = !$("coverage").textContent;
+  $("read").hidden = !result.x_explain;
+  $("rows").replaceChildren(...asked.map((one) => rows(one, result.x_explain ?? [])));
+  highlight(asked.find(({ span }) => span)?.span);
+}
+
+export function summary({ model, usage, x_routing: routing }, milliseconds) {
+  const who = routing ? `${shortName(model)}, because ${routing.reason}` : shortName(model);
+  return `${who} · ${milliseconds.toFixed(0)} ms · ${count(usage.input_tokens, "token")} read`;
+}
+
+const shortName = (model) => (/^[/.~]/.test(model) ? model.split("/").findLast(Boolean) : model);
+
+function coverage({ truncated, windows, state_tokens: all, state_tokens_dropped: dropped }) {
+  if (truncated) return `Up to ${count(dropped, "token")} of the state's ${all} went unread.`;
+  return windows > 1 ? `All of the text was read, in ${count(windows, "window")}.` : "";
+}
+
+function card({ id, question, answer, span }, result, typed, setup) {
+  const wording = question.get("instructions") || setup.instructions[answer.type];
+  const notes = [
+    KINDS[answer.type],
+    "confidence" in answer && `confidence ${answer.confidence.toFixed(2)}`,
+    `by ${shortName(answer.x_model ?? result.model)}`,
+  ];
+  const cautions = [
+    answer.x_out_of_scope && "This is unlike the texts that the model learned from.",
+    result.usage.cut_questions?.includes(id) && "The question was too long, and was cut.",
+  ];
+  const verdict = answer.x_out_of_scope ? `out of scope (leans to ${headline(answer)})` : headline(answer);
+  const title = element("h2", {}, name(id), ": ", element("strong", {}, name(verdict)));
+  return element(
+    "article",
+    { className: answer.x_out_of_scope ? "doubted" : "" },
+    element("div", { className: "row" }, title, element("small", {}, notes.filter(Boolean).join(" · "))),
+    element("p", { className: "wording", dir: "auto" }, typeof wording === "string" ? wording : write(wording)),
+    ...cautions.map((text) => text && element("p", { className: "caution" }, text)),
+    ...bars(answer),
+    span && evidence(question, answer, typed, span),
+  );
+}
+
+function headline(answer) {
+  if (answer.type === "choice") return answer.choice;
+  if (answer.type === "noul") return answer.noul >= 0.5 ? "yes" : "no";
+  return `${answer.score.toFixed(2)} on a scale of 0 to ${Object.keys(answer.legend).length - 1}`;
+}
+
+function bars(answer) {
+  if (answer.type === "noul") return [bar("yes", answer.noul, answer.noul >= 0.5)];
+  const shares = Object.entries(answer.probabilities);
+  if (answer.type === "score") {
+    const top = Math.max(...Object.values(answer.probabilities));
+    return shares.map(([level, share]) => bar(`${level} ${answer.legend[level]}`, share, share === top));
+  }
+  shares.sort((a, b) => b[1] - a[1]);
+  const rest = shares.length > MOST_BARS + 1 ? shares.splice(MOST_BARS) : [];
+  const draw = (some) => some.map(([label, share]) => bar(label, share, label === answer.choice));
+  return [...draw(shares), rest.length > 0 && folded(`${rest.length} more`, () => draw(rest))];
+}
+
+function bar(label, share, chosen) {
+  const fill = element("div", { className: "fill" });
+  fill.style.width = `${100 * share}%`;
+  const [track, figure] = [element("div", { className: "track" }, fill), element("span", {}, `${(100 * share).toFixed(1)}%`)];
+  return element("div", { className: chosen ? "bar top" : "bar" }, name(label), track, figure);
+}
+
+function evidence(question, { x_window: window, x_out_of_scope: doubted }, typed, span) {
+  const role = doubted || question.get("aggregate") === "mean" ? "Strongest passage" : "Deciding passage";
+  function show() {
+    highlight(span);
+    $("state").scrollIntoView({ block: "center" });
+  }
+  const caption = element("small", {}, `${role}: window ${window.index + 1} of ${window.count}`);
+  return element(
+    "div",
+    { className: "evidence" },
+    element("div", { className: "row" }, caption, button("Show in the text", show)),
+    element("blockquote", { dir: "auto" }, element("mark", {}, typed.slice(...span).trim())),
+  );
+}
+
+function rows({ id, answer }, all) {
+  const own = all.filter((row) => row.question === id);
+  const draw = (row) => {
+    const place = `window ${row.window + 1} · round ${row.round + 1} · ${count(row.tokens, "token")}`;
+    const caption = element("small", {}, row.window === answer.x_window?.index ? element("mark", {}, place) : place);
+    return element("div", {}, caption, element("pre", {}, row.text));
+  };
+  return folded(`${id}: ${count(own.length, "row")}`, () => own.map(draw));
+}
