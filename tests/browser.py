@@ -27,7 +27,7 @@ def settled(page):
 if __name__ == "__main__":
     model, path = sys.argv[1:]
     with running(model) as http, chromium() as browser:
-        page = browser.new_page(viewport={"width": 1280, "height": 800})
+        page = browser.new_page(viewport={"width": 1280, "height": 860})
         page.goto(http.url)
         settled(page)
-        page.screenshot(path=path, full_page=True)
+        page.screenshot(path=path)

@@ -55,7 +55,7 @@ function curl(call, setup) {
 
 function typescript(call, setup) {
   const questions = eachQuestion(call.questions, asSdkChoice);
-  return `// npm install @typesafe-ai/sdk, save this as ask.mts, and run: npx tsx ask.mts
+  return `// Save as ask.mts. npm install @typesafe-ai/sdk && npx tsx ask.mts
 import { TypeSafeClient } from "@typesafe-ai/sdk";
 
 const client = new TypeSafeClient({

@@ -77,7 +77,7 @@ function fail(error, action) {
     $("unlock").hidden = false;
     return $("key").focus();
   }
-  $("error").textContent = error.message[0].toUpperCase() + error.message.slice(1);
+  $("error").textContent = error.message.replace(/^question /, "Question ");
   $("error").hidden = false;
   if (error instanceof FieldError) pointAt(error);
 }
