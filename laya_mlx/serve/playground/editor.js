@@ -35,7 +35,7 @@ export function fillBlanks() {
 export function pointAt({ field, offset }) {
   if (offset === undefined) return;
   if (field === "questions") setView("json");
-  $(field).setSelectionRange(offset, offset + 1);
+  $(field).setSelectionRange(offset, offset);
   $(field).focus({ preventScroll: true });
 }
 
