@@ -40,3 +40,19 @@ def test_a_bad_question_is_named_with_its_remedy(http, question, advice):
 def test_missing_fields_are_described(http, questions):
     said = [one["msg"] for one in http.post("/v1/systemone", json={"questions": questions}).json()["detail"]]
     assert "questions by id, as in" in said[0] and "'state' must hold the text" in said[1]
+
+
+@pytest.mark.parametrize(
+    ("body", "said"),
+    [
+        ('{"questions": {"late": {}, "late": {}}}', "questions has the key 'late' twice"),
+        (
+            '{"questions": {"q": {"criteria": {"a": "", "a": ""}}}}',
+            "questions.q.criteria has the key 'a' twice",
+        ),
+        ('{"state": {"private": 1, "private": 2}}', "an object in the state"),
+    ],
+)
+def test_a_repeated_key_is_named_unless_it_is_the_states(http, body, said):
+    response = http.post("/v1/systemone", content=body)
+    assert response.status_code == 422 and said in response.text and "private" not in response.text

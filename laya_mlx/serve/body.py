@@ -3,6 +3,7 @@
 import asyncio
 import json
 import sys
+from collections import Counter
 from collections.abc import Callable
 from gzip import GzipFile
 from io import BytesIO
@@ -68,8 +69,23 @@ def parse(data: bytes, limit: int) -> tuple[Any, int]:
     except InputError as error:
         if isinstance(error.__context__, json.JSONDecodeError | RecursionError):
             raise
-        # The usual message names the key, which can be part of the state.
-        raise InputError("the body repeats a key within one object, or has an overlong number") from None
+        raise InputError(_repeated(text)) from None
+
+
+def _repeated(text: str) -> str:
+    """Say which key is repeated, and where. Within a state it goes unnamed, since it is part of the state."""
+    try:
+        places: list[tuple[tuple, Any]] = [((), json.loads(text, object_pairs_hook=tuple))]
+    except (ValueError, RecursionError):
+        return "the body has an overlong number, or repeats a key and is not valid JSON"
+    for path, value in places:
+        if isinstance(value, tuple):
+            for key, times in Counter(key for key, _ in value).most_common(1):
+                if times > 1:
+                    return f"{'.'.join(path) or 'the body'} has the key {key!r} twice; rename or remove one"
+            if len(path) < 3:  # as deep as a question's criteria
+                places += [((*path, key), item) for key, item in value if path or key == "questions"]
+    return "an object in the state, or in a question's wording, has one key twice; rename or remove one"
 
 
 def _check_size(size: int, limit: int) -> None:

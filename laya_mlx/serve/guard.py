@@ -12,10 +12,11 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from .admission import Budgets, Claim
 from .metrics import Metrics
+from .playground import FILES
 from .replies import Refusal, failure, logger
 from .settings import Settings, is_loopback
 
-OPEN = ("/", "/playground.js", "/playground.css", "/health", "/openapi.json")  # these need no key
+OPEN = ("/", *FILES, "/health", "/openapi.json")  # these need no key
 _LARGE_REPLY = 2**18  # bytes
 _HEADERS = [
     (b"cache-control", b"no-store"),

@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from ..agent import Agent
-from ..checkpoint.locate import DEFAULT_MODEL, STANDALONE, SUBFOLDERS, canonical_name
+from ..checkpoint.locate import AGENT_CONFIG, DEFAULT_MODEL, STANDALONE, SUBFOLDERS, canonical_name
 from ..errors import InputError
 from ..hooks import BaseHook, PredictContext
 from ..options import Options
@@ -33,7 +34,11 @@ class Models(BaseHook):
         self.agents: dict[str, Agent]
         if model:
             self.runner = agent = Agent(model, **keywords)
-            self.agents, self.load_call = {agent.name: agent}, _call("load", model, **keywords)
+            self.agents = {agent.name: agent}
+            files = {key: _anywhere(keywords[key]) for key in ("calibration", "fallback") if key in keywords}
+            self.load_call = _call(
+                "load", _anywhere(model, keywords.get("subfolder")), **{**keywords, **files}
+            )
         else:
             self.runner = self._router(keywords, settings)
         self.routed = not model
@@ -55,7 +60,8 @@ class Models(BaseHook):
             raise InputError(f"the default model {router.default!r} is not among --models")
         router.preload(names)
         self.agents = {name: router.load(name) for name in names}
-        self.load_call = _call("Router", sources) if sources else _call("Router")
+        given = {"models": {name: _anywhere(one) for name, one in sources.items()}, "agent_kwargs": keywords}
+        self.load_call = _call("Router", **{key: value for key, value in given.items() if value})
         router.route(_WARM_UP)
         return router
 
@@ -101,6 +107,16 @@ class Models(BaseHook):
 
 def _short_name(name: str) -> str:
     return _BY_HUB_ID.get(key := canonical_name(name), key)
+
+
+def _anywhere(source: str, subfolder: str | None = None) -> str:
+    """A checkpoint or a file as it is named from any folder. Short names and hub ids already are."""
+    path = Path(source).expanduser()
+    return (
+        str(path.absolute())
+        if path.is_file() or (path / (subfolder or "") / AGENT_CONFIG).is_file()
+        else source
+    )
 
 
 def _call(function: str, *given: Any, **keywords: Any) -> str:
