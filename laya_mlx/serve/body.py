@@ -90,4 +90,4 @@ def _repeated(text: str) -> str:
 
 def _check_size(size: int, limit: int) -> None:
     if size > limit:
-        raise Refusal(413, "request_too_large", f"the body is over the limit of {limit:,} bytes")
+        raise Refusal(413, "request_too_large", f"the body is over the limit of {limit:,} bytes; send less")
