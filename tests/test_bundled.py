@@ -14,6 +14,7 @@ from demos.recipes import negations
 from demos.snake import __main__ as snake
 from demos.snake.game import Game
 from laya_mlx.checkpoint.locate import STARTER
+from tests import tiny
 
 
 @pytest.fixture(scope="module")
@@ -127,13 +128,11 @@ def test_the_starter_sees_a_negation(starter):
     assert np.mean(list(negations.answered_right(starter).values())) >= 0.6  # what its card says
 
 
-def test_a_student_with_no_scope_test_still_answers(starter, tmp_path):
-    """As the first release wrote them, the snake among them."""
-    folder = shutil.copytree(STARTER, tmp_path / "student")
-    cfg = {key: value for key, value in starter.cfg.items() if key not in ("lexicon", "prose")}
-    (folder / "rl_agent_config.json").write_text(json.dumps(cfg))
-    text, older = "My card was stolen", laya_mlx.load(folder)
-    assert older.predict({"message": text}, older.questions) == starter.predict(text, starter.questions)
+def test_students_of_the_first_release_still_answer():
+    text, older = "My card was stolen", laya_mlx.load(tiny.STUDENT_V1)
+    result = older.predict(text, older.questions)
+    assert result["answers"]["intent"]["choice"] == "lost_or_stolen_card"
+    assert older.predict({"message": text}, older.questions) == result
     player = laya_mlx.load(snake.MODEL)
     assert "lexicon" not in player.cfg
     assert "out_of_scope" not in player.predict(Game(seed=0).describe(), player.questions)["answers"]["move"]

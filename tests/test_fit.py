@@ -1,4 +1,4 @@
-"""`fit`, and the model that it writes, on the starter's encoder."""
+"""`fit`, and the model that it writes, on a small student's encoder."""
 
 import csv
 import itertools
@@ -54,7 +54,7 @@ def pairs(rows=ROWS):
 
 
 def fit(rows, folder, **keywords):
-    return laya_mlx.fit(write(folder / "rows.csv", rows), folder / "model", model="starter", **keywords)
+    return laya_mlx.fit(write(folder / "rows.csv", rows), folder / "model", model=tiny.STUDENT_V1, **keywords)
 
 
 def shares(result):
@@ -75,7 +75,7 @@ def model(folder):
 
 def test_two_columns_need_no_flag(cli, tmp_path):
     rows = [{"Team": row["topic"], "message": row["text"]} for row in ROWS]
-    done = cli("fit", write(tmp_path / "rows.csv", rows), "-o", tmp_path / "model", "-m", "starter")
+    done = cli("fit", write(tmp_path / "rows.csv", rows), "-o", tmp_path / "model", "-m", tiny.STUDENT_V1)
     assert done.exit_code == 0 and "Team (choice, 50 texts)" in done.output and "recall" in done.output
     answers = json.loads(cli("predict", THEFT, "-m", tmp_path / "model").stdout)["answers"]
     assert answers["Team"]["choice"] == "theft"
@@ -96,7 +96,7 @@ def test_each_type_of_question_is_learned_and_one_row_answers_all(model):
 
 
 def test_the_saved_model_answers_as_the_heads_in_memory_do(model):
-    embedder, parsed = Embedder("starter"), parse_questions(QUESTIONS)
+    embedder, parsed = Embedder(tiny.STUDENT_V1), parse_questions(QUESTIONS)
     targets = {
         "topic": np.eye(3)[[list(SUBJECTS).index(row["topic"]) for row in ROWS]],
         "stolen": np.eye(2)[[int(row["stolen"] == "yes") for row in ROWS]],
@@ -118,10 +118,9 @@ def test_ids_and_option_order_are_free_but_wording_is_not(model):
 
 
 def test_a_dict_a_signature_and_a_letter_get_the_plain_answer(model):
-    text = SUBJECTS["theft"][0]
-    plain = model.predict(text, QUESTIONS)
-    letter = f"Dear team,\n\nI hope you are well.\n\n{text}\n\nThanks for your time.\nKind regards,\nAnna"
-    for state in ({"message": text}, text + "\n\nSent from my phone", letter):
+    plain = model.predict(THEFT, QUESTIONS)
+    letter = f"Dear team,\n\nI hope you are well.\n\n{THEFT}\n\nThanks for your time.\nKind regards,\nAnna"
+    for state in ({"message": THEFT}, THEFT + "\n\nSent from my phone", letter):
         result = model.predict(state, QUESTIONS)
         assert shares(result) == pytest.approx(shares(plain), abs=1e-3) and not result["usage"]["truncated"]
 

@@ -1,6 +1,7 @@
 """A real checkpoint, small enough to build in a moment: seeded weights and a byte-level tokenizer."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
@@ -15,6 +16,8 @@ Which team should own this ticket? How urgent is it? Does the customer ask for a
 billing technical other
 My card was charged twice for one order and I want my money back. The app shows an error when I log in today.
 Please help, the parcel has not arrived yet. Thank you for the quick reply about my account and payment."""
+# The starter as the first release bundled it. Retraining the starter leaves this as it is.
+STUDENT_V1 = str(Path(__file__).parent / "student_v1")
 QUESTIONS = {
     "team": {
         "type": "choice",
