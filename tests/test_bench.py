@@ -129,3 +129,15 @@ def test_memory_is_read_along_the_way(checkpoint):
     found = list(memory.readings(checkpoint, 20))
     assert [reading["after"] for reading in found[-3:]] == ["20 calls", "a batch of 10", "a batch of 20"]
     assert found[-1]["mlx_active"] < found[0]["mlx_active"] + 2**20
+
+
+def test_the_few_shot_race_scores_each_method_on_the_same_rows(tmp_path):
+    from bench import few_shot
+    from tests.test_fit import pairs, write
+
+    (tmp_path / "banking77").mkdir()
+    write(tmp_path / "banking77/train-10.csv", pairs()[::2])
+    write(tmp_path / "banking77/test-half.csv", pairs()[1::2])
+    done = CliRunner().invoke(few_shot.main, [str(tmp_path), "--method", "fit", "--encoder", "starter"])
+    assert done.exit_code == 0 and "100.0%" in done.stdout
+    assert few_shot.score([["a"], ["a", "b"]], [["a"], ["b"]]) == "F1 0.800, mean 0.833"

@@ -242,6 +242,7 @@ def test_labels_that_the_texts_do_not_explain_are_an_error(tmp_path):
         (ROWS, {"labels": "topik"}, "no column 'topik'"),
         (ROWS, {"labels": "text"}, "both the text and its labels"),
         (pairs(ROWS[:9]), {}, "only the label 'theft'"),
+        ([*pairs(), {"text": "new pin", "topic": "pin."}], {}, "both 'pin' and 'pin.'"),
         (pairs(), {"precision": 0.95}, "at least 117"),
         (ROWS, {"questions": QUESTIONS, "labels": "topic"}, "QUESTION=COLUMN"),
         (ROWS[:9], {"questions": {"stolen": QUESTIONS["stolen"]}}, "the same label"),

@@ -7,7 +7,7 @@ from itertools import islice
 from typing import Any
 
 from ..errors import InputError
-from ..frames import plain, some
+from ..frames import fold, plain, some
 from .header import is_blank
 from .sources import whole
 from .table import Columns, Table
@@ -26,8 +26,7 @@ def open_examples(source: Any, column: Columns = None, **keywords: Any) -> Table
             keywords["header"] = header
             with suppress(InputError):
                 table = Table(source, 1, **keywords)
-                if len(pair := _named_columns(table)) == 2:
-                    rows = list(islice(table, 1000))
+                if len(pair := _named_columns(table)) == 2 and (rows := list(islice(table, 1000))):
                     text = max(pair, key=lambda name: len("".join({str(r.cells.get(name)) for r in rows})))
                     return Table(source, table.columns.index(text) + 1, **keywords)
         raise error from None
@@ -84,6 +83,10 @@ def _questions_of(table: Table, column: str, name: str) -> dict[str, Any]:
             f"{table} has {found} under {column!r}, and a question needs two. A blank cell is no label; "
             "for a yes or no question, write both"
         )
+    stems: dict[str, str] = {}
+    for label in names:  # a stray full stop would split a label's examples in two
+        if (first := stems.setdefault(fold(label).rstrip("."), label)) != label:
+            raise InputError(f"{table} has both {first!r} and {label!r} under {column!r}; spell them alike")
     keys = set(map(label_key, names))
     shares = all(isinstance(key, float) and 0 <= key <= 1 for key in keys)
     if shares or keys <= _YES_OR_NO:
