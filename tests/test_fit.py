@@ -185,9 +185,8 @@ def test_other_commands_take_it(cli, folder, model, tmp_path):
     with pytest.warns(UserWarning, match="limit"):  # these are the rows that it learned from
         laya_mlx.calibrate(model, rows, output=tmp_path / "calibration.json")
     sharper = laya_mlx.load(folder, calibration=tmp_path / "calibration.json")
-    assert max(shares(sharper.predict(THEFT, QUESTIONS))[:3]) > max(
-        shares(model.predict(THEFT, QUESTIONS))[:3]
-    )
+    before, after = (one.predict("hello", QUESTIONS)["answers"]["topic"] for one in (model, sharper))
+    assert after["answer_confidence"] > before["answer_confidence"]
     with pytest.raises(InputError, match="fitted model"):
         laya_mlx.train(rows, QUESTIONS, tmp_path / "tuned", model=folder)
 

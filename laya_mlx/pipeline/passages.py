@@ -90,7 +90,7 @@ def read(source: Source, whole: Passage, habits: Habits, limits: Limits, options
     if len(whole.ids) <= at_once:
         [output] = yield [whole]
         as_it_is = [(whole, output)]
-        if courtesy(output) <= habits.courtesy:
+        if courtesy(output) <= habits.courtesy and familiarity(output) >= habits.familiarity:
             return as_it_is
     by_tokens = options.window or options.stride or len(whole.ids) < len(source.ids)
     if by_tokens or len(parts := sentences(source.text)) < 2:
