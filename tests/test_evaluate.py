@@ -216,8 +216,9 @@ def test_rounds_and_windows_are_measured_and_calibrated(narrow, tmp_path, questi
 
 @pytest.mark.filterwarnings("ignore:.*temperature limit")
 def test_paths_serve_for_the_model_the_table_and_the_questions(
-    agent, checkpoint, questions, questions_file, labelled
+    checkpoint, questions, questions_file, labelled
 ):
+    agent = laya_mlx.load(checkpoint)  # at the device's own precision, as a path is loaded
     examples, file = read_examples(labelled, parse_questions(questions)), labelled.with_name("c.json")
     expected = evaluate(agent, examples, questions, order_rows=0), calibrate(agent, examples, questions, file)
     labelled.write_text(labelled.read_text().replace("text,team", "body,desk", 1))

@@ -40,7 +40,9 @@ def test_answers_are_the_librarys_with_jevs_confidence(checkpoint, questions):
     result = laya_mlx.load(checkpoint).predict(TEXT, questions)
     team, urgency, refund = result["answers"].values()
     assert response.choices["team"].choice == team["choice"]
-    assert response.choices["team"].probabilities == team["probabilities"]
+    shares = response.choices["team"].probabilities  # one last digit may move, so that they sum to 1
+    assert shares == pytest.approx(team["probabilities"], abs=1.01e-4)
+    assert sum(shares.values()) == pytest.approx(1, abs=1e-6)
     assert response.choices["team"].confidence == laya_mlx.jev_confidence(team) != team["confidence"]
     assert response.scores["urgency"].score == urgency["score"]
     assert response.scores["urgency"].legend == {0: "low", 1: "today", 2: "now"}

@@ -101,7 +101,7 @@ def test_cells_survive_any_separator(tmp_path_factory, rows, separator):
         ("a.csv", CLEAN.encode().replace(b"an", b"\xe9"), "row 3: it is not UTF-8; .* --encoding"),
         ("a.csv", "text\nМоя карта украдена\n".encode("cp1251"), "--encoding Windows-1251"),
         ("a.csv", "text\n我的卡被偷了\n".encode("gbk"), "--encoding GB"),
-        ("a.csv.gz", gzip.compress(CLEAN.encode())[:-9], "is damaged"),
+        ("a.csv.gz", gzip.compress(CLEAN.encode(), mtime=0)[:-9], "is damaged"),
         ("a.parquet", CLEAN, "cannot read .*a.parquet"),
         ("a.zip", CLEAN, "unpack it"),
         ("a.csv", "id,message,city,state\n1,Hi,Austin,TX\n", "'state' holds 'TX'.*--column"),

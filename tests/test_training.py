@@ -282,6 +282,18 @@ def test_the_python_calls_take_paths(files, student, tmp_path):
         laya_mlx.train(files[0], ASKED, tmp_path / "c", model=student, epocs=1)
 
 
+def test_a_student_is_tuned_on_a_dicts_text_as_it_reads_it(student, tmp_path):
+    for name, shape in (("plain", lambda text: text), ("dicts", lambda text: {"message": text})):
+        examples = read_examples(table(tmp_path / "rows.jsonl", messages(30)), parse_questions(ASKED))
+        examples = [replace(one, state=shape(one.state)) for one in examples]
+        laya_mlx.train(
+            examples, ASKED, tmp_path / name, model=student, epochs=0.3, keep_weak=True, device="cpu"
+        )
+    np.testing.assert_array_equal(
+        *(tensors(tmp_path / name)["scorer.1.weight"] for name in ("plain", "dicts"))
+    )
+
+
 def test_a_model_trained_with_parallel_options_ignores_their_order(cli, files, student, tmp_path):
     flags = ["--option-layout", "parallel", "--epochs", 6, "--patience", 8, "--learning-rate", 3e-4]
     cli("train", *files, "-m", student, "-o", tmp_path / "out", *flags)

@@ -54,7 +54,7 @@ def main(work: Path) -> None:
     """The checkpoint is written to WORK/snake."""
     rows, questions = write(work / "snake.jsonl", positions(40_000)), write(work / "snake.json", QUESTIONS)
     settings = "--width 64 --epochs 4 --learning-rate 2e-3 --dropout 0 --validation 0.02 --batch-rows 64"
-    laya_mlx("distill", rows, "-q", questions, "-o", work / "snake", *settings.split())
+    laya_mlx("distill", rows, "-q", questions, "-o", work / "snake", "--wrappers", 0, *settings.split())
 
 
 if __name__ == "__main__":

@@ -3,11 +3,13 @@
 from pathlib import Path
 from typing import Any
 
+from ..data.labelled import Example
 from ..decisions.fallback import Learned
 from ..engine import choose
 from ..errors import InputError
 from ..model.config import OPTION_LAYOUTS
 from ..options import check_count
+from ..pipeline.prose import prose
 from ..questions import Questions, parse_questions, read_questions
 from .base_model import open_base_model
 from .config import TrainConfig
@@ -50,6 +52,8 @@ def train(
             f"{model} is a fitted model, which `train` cannot tune; run `fit` again with more rows"
         )
     Learned("the starting checkpoint", base.cfg.get("questions")).check(parsed)
+    if base.cfg.get("prose"):  # a student that reads only the strings of a dict or a list
+        examples = [Example(prose(one.state), one.targets) for one in examples]
     if keep_layers is not None:
         base = base.shortened(keep_layers)
     base.cfg |= {
