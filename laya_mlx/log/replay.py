@@ -42,19 +42,21 @@ def outcome(answer: Answer | None) -> str:
 def replay(
     decisions: Iterable[Decision],
     runner_for: Callable[[str], Runner] | None = None,
-    questions: Questions | None = None,
+    questions: Questions | Callable[[Decision], Questions] | None = None,
     min_confidence: float | None = None,
 ) -> Iterator[Outcome]:
     """`runner_for` maps a logged model's name to the runner to ask; without it, only the threshold changes.
 
-    Whatever is not given stays as it was logged. Asking again passes over decisions that have no state.
+    `questions` may be a function of the decision. Whatever is not given stays as it was logged. Asking again
+    passes over decisions that have no state.
     """
     if min_confidence is not None:
         check_probability(min_confidence, "min_confidence")
     if questions is not None and runner_for is None:
         raise InputError("new questions need a model to answer them")
+    asked = questions if callable(questions) else lambda one: questions or one.questions
     answered = (
-        _ask_again(decisions, runner_for, questions)
+        _ask_again(decisions, runner_for, asked)
         if runner_for
         else ((one, {key: found.copy() for key, found in one.answers.items()}) for one in decisions)
     )
@@ -67,17 +69,15 @@ def replay(
 
 
 def _ask_again(
-    decisions: Iterable[Decision], runner_for: Callable[[str], Runner], questions: Questions | None
+    decisions: Iterable[Decision], runner_for: Callable[[str], Runner], asked: Callable[[Decision], Questions]
 ) -> Iterator[tuple[Decision, dict[Any, Answer]]]:
     def call(one: Decision) -> tuple[str, str, dict[str, Any]]:
         # As text, because dicts that differ in the order of their options are equal.
-        return one.model, "" if questions else json.dumps(one.questions), one.options
+        return one.model, repr(asked(one)), one.options
 
     for _, alike in groupby((one for one in decisions if one.state is not None), call):
         while chunk := list(islice(alike, _AT_ONCE)):
             first, states = chunk[0], [one.state for one in chunk]
-            results = runner_for(first.model).run(
-                states, questions or first.questions, Options(**first.options)
-            )
+            results = runner_for(first.model).run(states, asked(first), Options(**first.options))
             for one, result in zip(chunk, results, strict=True):
                 yield one, result["answers"]

@@ -1,0 +1,124 @@
+"""Choose logged texts for a person to label, as a table that `fit`, `eval` and `log replay` read."""
+
+import random
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ..data.header import is_blank
+from ..data.infer import open_examples
+from ..errors import InputError
+from ..frames import fold, some
+from ..pipeline.answers import answer_probabilities, answer_value
+from ..pipeline.prose import prose
+from ..questions import State
+from ..types import Answer
+from .store import Decision
+
+_NEAR_COPY = 0.6  # the share of their four-letter runs that two texts have in common
+_OUT_OF_SCOPE_SHARE = 0.2  # of the rows, so that a flood of noise cannot fill the table
+
+
+@dataclass
+class Candidate:
+    """One text, with its newest answer to each question."""
+
+    id: int
+    state: State
+    guesses: dict[str, str] = field(default_factory=dict)
+    margins: dict[str, float] = field(default_factory=dict)  # between the two likeliest labels
+    out_of_scope: bool = False
+
+
+def candidates(decisions: Iterable[Decision]) -> list[Candidate]:
+    found: dict[str, Candidate] = {}
+    for decision in decisions:
+        if decision.answers and (text := fold(prose(decision.state))):
+            one = found.setdefault(text, Candidate(decision.id, decision.state))
+            one.id, one.state = decision.id, decision.state
+            one.out_of_scope = any(answer.get("out_of_scope") for answer in decision.answers.values())
+            for key, answer in decision.answers.items():
+                first, second, *_ = sorted([*answer_probabilities(answer).values(), 0, 0], reverse=True)
+                one.guesses[key], one.margins[key] = _in_words(answer), first - second
+    return list(found.values())
+
+
+def _in_words(answer: Answer) -> str:
+    value = answer_value(answer)
+    if answer["type"] == "noul":
+        return "yes" if value else "no"
+    return str(answer["legend"][str(value)] if answer["type"] == "score" else value)
+
+
+def most_worth_labelling(
+    found: Sequence[Candidate], count: int, known: Iterable[State] = ()
+) -> list[Candidate]:
+    """The closest calls and some texts out of scope, with no near-copies of each other or of `known`."""
+    taken = [_runs(state) for state in known]
+    chosen: list[Candidate] = []
+    ranked = sorted(found, key=lambda one: min(one.margins.values()))
+    strange = [one for one in ranked if one.out_of_scope]
+    usual = [one for one in ranked if not one.out_of_scope]
+    for group, most in (strange, count * _OUT_OF_SCOPE_SHARE), (usual, count), (strange, count):
+        for one in group:
+            if len(chosen) >= most:
+                break
+            runs = _runs(one.state)
+            if not any(_alike(runs, other) for other in reversed(taken)):
+                taken.append(runs)
+                chosen.append(one)
+    return chosen
+
+
+def _runs(state: State) -> set[str]:
+    text = re.sub(r"\d+", "0", fold(prose(state)))
+    return {text[at : at + 4] for at in range(max(1, len(text) - 3))}
+
+
+def _alike(one: set[str], other: set[str]) -> bool:
+    return (shared := len(one & other)) >= _NEAR_COPY * (len(one) + len(other) - shared)
+
+
+def at_random(found: Sequence[Candidate], count: int) -> list[Candidate]:
+    return random.Random(0).sample(found, min(count, len(found)))
+
+
+def earlier_examples(path: Path, keys: Sequence[str]) -> list[dict[str, Any]]:
+    """The rows of a table that have a label for one of these questions."""
+    table = open_examples(path)
+    columns = {key: column for key in keys if (column := table.find(key))}
+    if not columns:
+        raise InputError(
+            f"{table} has no column named for a logged question ({some(keys)}); "
+            f"its columns are {some(table.columns)}"
+        )
+    rows = []
+    for record in table:
+        labels = {key: record.cells.get(column) for key, column in columns.items()}
+        if not all(map(is_blank, labels.values())):
+            try:
+                rows.append({"text": table.state(record), **labels})
+            except InputError as error:
+                raise InputError(f"{table}, row {record.number}: {error}") from None
+    return rows
+
+
+def table_rows(
+    chosen: Iterable[Candidate], keys: Sequence[str], earlier: Iterable[dict[str, Any]], as_prose: bool
+) -> Iterator[dict[str, Any]]:
+    """A question's own column is blank, so that a guess becomes a label only when a person makes it one."""
+    names = ["id", "text", *(name for key in keys for name in (key, f"{key}_guess")), "out_of_scope"]
+    name, times = Counter(map(fold, names)).most_common(1)[0]
+    if times > 1:
+        raise InputError(f"a question's id would make a second column named {name!r}; export --as states")
+    blank = dict.fromkeys(names)
+    own = (
+        {"id": one.id, "text": one.state, "out_of_scope": "yes" if one.out_of_scope else None}
+        | {f"{key}_guess": guess for key, guess in one.guesses.items()}
+        for one in chosen
+    )
+    for row in [*own, *earlier]:
+        yield blank | row | {"text": prose(row["text"]) if as_prose else row["text"]}
