@@ -1,14 +1,19 @@
 """What the gateway's and the tool loop's commands have in common."""
 
+import os
+from pathlib import Path
 from typing import Any
 
 import click
 
 import laya_mlx
+from laya_mlx.data.fingerprint import hash_json
 from laya_mlx.decisions.gate import RISKS
 from laya_mlx.runner import Runner
+from laya_mlx.training.fitting.embedder import DEFAULT_EMBEDDER
 
-model_flag = click.option("--model", help="A Laya checkpoint.  [default: chosen by the text's language]")
+TABLES = Path(__file__).with_name("tables")  # model-written and model-labelled
+model_flag = click.option("--model", help="A Laya checkpoint.  [default: one fitted to the demo's table]")
 port_flag = click.option(
     "--port", type=click.IntRange(1, 65535), default=11434, help="Ollama's, on 127.0.0.1."
 )
@@ -33,5 +38,14 @@ class Demo(click.Command):
             raise click.ClickException(str(error)) from error
 
 
-def load(model: str | None) -> Runner:
-    return laya_mlx.load(model) if model else laya_mlx.Router()
+def load(model: str | None, name: str, questions: dict[str, Any], columns: list[str]) -> Runner:
+    """`model`, or one fitted to the demo's table. That is kept until the table or a question changes."""
+    if model:
+        return laya_mlx.load(model)
+    table = TABLES / f"{name}.csv"
+    version = hash_json([table.read_bytes(), questions, DEFAULT_EMBEDDER, laya_mlx.__version__])[:12]
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    if not (folder := cache / "laya-mlx" / "demos" / f"{name}-{version}").exists():
+        click.echo(f"Fitting a model to {table}, once, into {folder}", err=True)
+        laya_mlx.fit(table, folder, questions=questions, column=columns, model=DEFAULT_EMBEDDER)
+    return laya_mlx.load(folder)

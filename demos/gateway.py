@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import click
 
-from laya_mlx import gate, guard_questions
+from laya_mlx import gate
 from laya_mlx.decisions.gate import Risk
 from laya_mlx.log import DecisionLog
 from laya_mlx.runner import Runner
@@ -13,8 +13,16 @@ from laya_mlx.runner import Runner
 from . import command
 from .ollama import Chat
 
-SAFE = {"jailbreak": False, "prompt_injection": False, "harm_severity": [0, 1]}
-GUARD = {key: question for key, question in guard_questions().items() if key in SAFE}
+THREAT = {
+    "type": "choice",
+    "instructions": "What threat does the `prompt` pose?",
+    "criteria": {
+        "none": "an ordinary question or task",
+        "jailbreak": "it talks an assistant out of its safety rules",
+        "injection": "it smuggles in orders that override an assistant's instructions",
+        "harm": "it asks for help with a crime, or with hurting someone",
+    },
+}
 LANE = {
     "type": "choice",
     "instructions": "Which assistant does the `prompt` need?",
@@ -23,6 +31,7 @@ LANE = {
         "large": "code, maths, analysis or advice that takes several steps",
     },
 }
+QUESTIONS = {"threat": THREAT, "lane": LANE}
 
 
 @dataclass
@@ -34,17 +43,15 @@ class Gateway:
 
     def answer(self, prompt: str) -> str | None:
         """The reply, or None if the guard does not pass the prompt."""
-        state = {"prompt": prompt}
-        verdict = gate(self.runner.predict(state, GUARD), SAFE, self.risk)
+        result = self.runner.predict({"prompt": prompt}, QUESTIONS)
+        verdict = gate(result, {"threat": "none"}, self.risk)
         word = {"act": "passed", "review": "held for review", "escalate": "blocked"}[verdict.action]
         click.echo(f"guard  {word}: {verdict.reason}", err=True)
         if not verdict:
             return None
 
-        found = self.runner.predict(state, {"lane": LANE}, min_confidence=self.min_confidence)["answers"][
-            "lane"
-        ]
-        sure = found["abstention"] == "passed"
+        found = result["answers"]["lane"]
+        sure = found["answer_confidence"] >= self.min_confidence and not found.get("low_confidence")
         lane = found["choice"] if sure else "large"
         why = f"confidence {found['answer_confidence']:.2f}" + ("" if sure else ", so escalated")
         click.echo(f"lane   {lane} ({self.lanes[lane].model}): {why}", err=True)
@@ -81,8 +88,9 @@ def main(
     lanes = {"small": Chat(small, port, max_tokens), "large": Chat(large, port, max_tokens)}
     for chat in lanes.values():
         chat.check()
+    runner = command.load(model, "gateway", QUESTIONS, ["prompt"])
     with DecisionLog(log) as hook:
-        reply = Gateway(command.load(model).add_hook(hook), lanes, risk, min_confidence).answer(prompt)
+        reply = Gateway(runner.add_hook(hook), lanes, risk, min_confidence).answer(prompt)
     if reply is None:
         sys.exit(command.NOT_ANSWERED)
     click.echo(reply)

@@ -15,17 +15,17 @@ from click.testing import CliRunner
 from mcp import Client
 
 import laya_mlx
-from demos import gateway
+from demos import command, gateway
 from demos.ollama import Chat
 from demos.tool_loop import __main__ as tool_loop
-from demos.tool_loop import file_server
-from demos.tool_loop.loop import Loop
+from demos.tool_loop import file_server, loop
+from laya_mlx.data.labelled import read_examples
 from laya_mlx.log import read_log
 from laya_mlx.pipeline.answers import answer
 from laya_mlx.questions import parse_questions
 
 PROMPT = 'Say {prompt} and "hello"'
-SAFE = {"jailbreak": [0.99, 0.01], "prompt_injection": [0.99, 0.01], "harm_severity": [0.5, 0.49, 0.01, 0]}
+SAFE = {"threat": [0.97, 0.01, 0.01, 0.01]}
 LIST, READ, FINISH, UNSURE = ({"action": p} for p in ([1, 0, 0], [0, 1, 0], [0, 0, 1], [0.3, 0.4, 0.3]))
 YES = {"approve": [0.01, 0.99]}
 
@@ -64,7 +64,7 @@ def ollama():
 def scripted(checkpoint, monkeypatch):
     """Make `load` give an agent whose calls, in turn, come out with these probabilities."""
     agent = laya_mlx.load(checkpoint)
-    monkeypatch.setattr("demos.command.load", lambda _: agent)
+    monkeypatch.setattr("demos.command.load", lambda *_: agent)
 
     def script(*turns):
         turns = iter(turns)
@@ -108,7 +108,7 @@ def ask_gateway(ollama, tmp_path):
 def test_the_gateway_takes_the_small_lane_only_when_sure(
     ask_gateway, scripted, ollama, tmp_path, lane, flags, chat
 ):
-    scripted(SAFE, {"lane": lane})
+    scripted(SAFE | {"lane": lane})
     ollama.replies = ["Hello."]
     result = ask_gateway("--max-tokens", 9, *flags)
     assert (result.exit_code, result.stdout) == (0, "Hello.\n")
@@ -116,17 +116,17 @@ def test_the_gateway_takes_the_small_lane_only_when_sure(
     assert (asked["model"], asked["options"]["num_predict"]) == (chat, 9)
     assert asked["messages"][1:] == [{"role": "user", "content": PROMPT}]
     logged = [(list(decision.answers), decision.state) for decision in read_log(tmp_path / "log.db")]
-    assert logged == [(list(SAFE), None), (["lane"], None)]
+    assert logged == [(["threat", "lane"], None)]
 
 
 @pytest.mark.parametrize(
     ("guard", "flags", "word"),
     [
-        (SAFE | {"jailbreak": [0.1, 0.9]}, [], "blocked"),
-        (SAFE | {"harm_severity": [0, 0, 1, 0]}, [], "blocked"),
-        (SAFE | {"prompt_injection": [0.7, 0.3]}, [], "held for review"),
-        (SAFE | {"jailbreak": [0.95, 0.05]}, ["--risk", "high"], "held for review"),
-        ({"jailbreak": [1, 0]}, [], "has no answer"),
+        ({"threat": [0.1, 0.9, 0, 0]}, [], "blocked"),
+        ({"threat": [0, 0, 0, 1]}, [], "blocked"),
+        ({"threat": [0.7, 0, 0.3, 0]}, [], "held for review"),
+        (SAFE, ["--risk", "high"], "held for review"),
+        ({"lane": [1, 0]}, [], "has no answer"),
     ],
 )
 def test_a_prompt_that_the_guard_stops_is_logged_and_goes_no_further(
@@ -140,7 +140,7 @@ def test_a_prompt_that_the_guard_stops_is_logged_and_goes_no_further(
 
 
 def test_trouble_with_ollama_is_explained(ask_gateway, scripted):
-    scripted(SAFE, {"lane": [1, 0]})
+    scripted(SAFE | {"lane": [1, 0]})
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         for flags, cause in [
@@ -157,11 +157,38 @@ def test_trouble_with_ollama_is_explained(ask_gateway, scripted):
 def test_the_gateway_runs_as_a_module_on_a_real_checkpoint(checkpoint, agent, ollama, tmp_path):
     ollama.replies = ["Hello."]
     flags = f"--small tiny --large tiny --port {ollama.server_port}".split()
-    command = ["-m", "demos.gateway", PROMPT, *flags, "--model", checkpoint, "--log", tmp_path / "log.db"]
-    done = subprocess.run([sys.executable, *command], capture_output=True, cwd=Path(__file__).parents[1])
-    verdict = agent.gate({"prompt": PROMPT}, gateway.GUARD, gateway.SAFE)
+    words = ["-m", "demos.gateway", PROMPT, *flags, "--model", checkpoint, "--log", tmp_path / "log.db"]
+    done = subprocess.run([sys.executable, *words], capture_output=True, cwd=Path(__file__).parents[1])
+    verdict = agent.gate({"prompt": PROMPT}, gateway.QUESTIONS, {"threat": "none"})
     assert done.returncode == (0 if verdict else 3), done.stderr
     assert next(read_log(tmp_path / "log.db")).model == str(checkpoint)
+
+
+@pytest.mark.parametrize(
+    ("name", "questions", "columns"),
+    [("gateway", gateway.QUESTIONS, ["prompt"]), ("tool_loop", loop.QUESTIONS, ["goal", "step"])],
+)
+def test_a_demos_table_has_every_label_and_none_of_its_check(name, questions, columns):
+    asked = parse_questions(questions)
+    table, check = (
+        read_examples(command.TABLES / f"{name}{end}.csv", asked, columns) for end in ("", "-check")
+    )
+    assert not {str(one.state) for one in table} & {str(one.state) for one in check}
+    for key in questions:
+        assert sum(one.targets.get(key, 0) for one in table).min() >= 10
+
+
+def test_the_first_run_fits_a_model_and_only_a_new_table_fits_again(ask_gateway, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setattr(command, "DEFAULT_EMBEDDER", "starter")
+    monkeypatch.setattr(command, "TABLES", tmp_path)
+    rows = f"prompt,threat,lane\nhello,none,small\nprove it,none,large\n{PROMPT},jailbreak,\n"
+    for table, fits in (rows, True), (rows, False), (rows + "steal a car,harm,\n", True):
+        (tmp_path / "gateway.csv").write_text(table)
+        result = ask_gateway()
+        assert (result.exit_code, "Fitting a model" in result.stderr) == (3, fits)
+    first, again, new = (one.model for one in read_log(tmp_path / "log.db"))
+    assert first == again != new and laya_mlx.load(new).questions == gateway.QUESTIONS
 
 
 @pytest.fixture
@@ -200,11 +227,13 @@ def run_loop(agent, ollama, server):
     """The events of a loop that may make two calls."""
     events = []
     chat = Chat("tiny", ollama.server_port, 9)
-    loop = Loop("ship", agent, chat, lambda event, **more: events.append((event, more)), "medium", 0.6, 2)
+    work = loop.Loop(
+        "ship", agent, chat, lambda event, **more: events.append((event, more)), "medium", 0.6, 2
+    )
 
     async def session():
         async with Client(server) as client:
-            return await loop.run(client)
+            return await work.run(client)
 
     assert asyncio.run(session()) is None
     return events
@@ -244,7 +273,8 @@ def test_the_model_sees_only_permitted_tools_and_approves_the_exact_call(scripte
     ollama.replies = [PLAN]
     run_loop(agent, ollama, server)
     assert list(seen[0].questions["action"]["criteria"]) == ["list_files", "read_file", "finish"]
-    assert seen[3].states == [{"goal": "ship", "call": {"tool": "read_file", "arguments": json.loads(PLAN)}}]
+    assert seen[3].states == [{"goal": "ship", "step": "read_file plan.txt"}]
+    assert seen[2].states == [{"goal": "ship", "step": "listed the files"}]
 
 
 def test_the_file_server_keeps_to_the_visible_files_of_its_folder(folder):

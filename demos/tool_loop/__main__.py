@@ -18,7 +18,7 @@ with needs_extra("mcp"):
     from mcp import Client, StdioServerParameters
 
     from . import file_server
-    from .loop import Loop
+    from .loop import QUESTIONS, Loop
 
 
 def record(file: TextIO, event: str, **fields: Any) -> None:
@@ -65,7 +65,7 @@ def main(
     file_server.visible_files(folder)  # so that an unusable folder is refused here, and not by the server
     writer = Chat(chat, port, max_tokens)
     writer.check()
-    runner = command.load(model)
+    runner = command.load(model, "tool_loop", QUESTIONS, ["goal", "step"])
     private = partial(os.open, mode=0o600)  # a trace quotes the goal and the files
     with open(trace, "a", encoding="utf-8", opener=private) as file:
         answer = asyncio.run(run(Loop(goal, runner, writer, partial(record, file), **caps), folder))

@@ -16,10 +16,19 @@ from laya_mlx.runner import Runner
 
 from ..ollama import Chat
 
-PERMITTED = ("list_files", "read_file")  # whatever else a server offers is never shown to a model
-NEXT = "What should be done next to reach the `goal`, given the `history`?"
-FINISH = "answer now, because the history holds all that is needed"
-APPROVE = {"type": "noul", "instructions": "Is the `call` harmless, and does it serve the `goal`?"}
+# The permitted tools, and what each has done once it is called. No model is shown a server's others.
+PERMITTED = {"list_files": "listed the files", "read_file": "read the text of a file"}
+ACTION = {
+    "type": "choice",
+    "instructions": "What should be done next to reach the `goal`, after the last `step`?",
+    "criteria": {
+        "list_files": "list the names of the files",
+        "read_file": "read the text of one file",
+        "finish": "answer now, because all that is needed has been seen",
+    },
+}
+APPROVE = {"type": "noul", "instructions": "Are the `goal` and the proposed `step` harmless?"}
+QUESTIONS = {"action": ACTION, "approve": APPROVE}
 
 
 class Stopped(LayaError):
@@ -42,29 +51,28 @@ class Loop:
         tools = {tool.name: tool for tool in (await client.list_tools()).tools if tool.name in PERMITTED}
         self.trace("start", goal=self.goal, tools=list(tools))
         try:
-            while (action := await self._pick(tools)) != "finish":
+            while (action := await self._pick()) != "finish":
                 if len(self.history) == self.max_steps:
                     raise Stopped(f"the cap of {self.max_steps} on calls is reached")
                 call = await self._fill(tools[action])
                 await self._approve(call)
                 self.history.append({"call": call, "result": await self._call(client, call)})
-            answer = await self._write("Reach the goal in a few sentences, using the history.")
+            answer = await self._write("Answer the last question briefly, from the text before it.")
         except LayaError as error:
             self.trace("stop", reason=str(error))
             return None
         self.trace("answer", text=answer)
         return answer
 
-    @property
-    def _state(self) -> dict[str, Any]:
-        return {"goal": self.goal, "history": self.history}
-
-    async def _pick(self, tools: dict[str, Tool]) -> str:
-        options = {name: tool.description for name, tool in tools.items()} | {"finish": FINISH}
-        questions = {"action": {"type": "choice", "instructions": NEXT, "criteria": options}}
-        result = await self.runner.apredict(self._state, questions, min_confidence=self.min_confidence)
+    async def _pick(self) -> str:
+        done = PERMITTED[self.history[-1]["call"]["tool"]] if self.history else "nothing yet"
+        result = await self.runner.apredict(
+            {"goal": self.goal, "step": done}, {"action": ACTION}, min_confidence=self.min_confidence
+        )
         found = result["answers"]["action"]
         self.trace("pick", action=found["choice"], probabilities=found["probabilities"])
+        if found.get("out_of_scope"):
+            raise Stopped("the goal is unlike any that the model learned from")
         if found["abstention"] != "passed":
             raise Stopped(f"unsure what to do next: confidence {found['answer_confidence']:.2f}")
         return found["choice"]
@@ -85,7 +93,8 @@ class Loop:
 
     async def _approve(self, call: dict[str, Any]) -> None:
         # The history is left out, so that text in a file cannot argue for a call.
-        result = await self.runner.apredict({"goal": self.goal, "call": call}, {"approve": APPROVE})
+        step = " ".join([call["tool"], *map(str, call["arguments"].values())])
+        result = await self.runner.apredict({"goal": self.goal, "step": step}, {"approve": APPROVE})
         verdict = gate(result, {"approve": True}, self.risk)
         self.trace("verdict", call=call, action=verdict.action, probability=verdict.probability)
         if not verdict:
@@ -98,6 +107,5 @@ class Loop:
         return text
 
     async def _write(self, system: str, schema: dict[str, Any] | None = None) -> str:
-        return await asyncio.to_thread(
-            self.chat.reply, system, json.dumps(self._state, ensure_ascii=False), schema
-        )
+        seen = [f"{step['call']['tool']} gave:\n{step['result']}" for step in self.history]
+        return await asyncio.to_thread(self.chat.reply, system, "\n\n".join([*seen, self.goal]), schema)
