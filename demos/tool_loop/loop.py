@@ -57,7 +57,7 @@ class Loop:
                 call = await self._fill(tools[action])
                 await self._approve(call)
                 self.history.append({"call": call, "result": await self._call(client, call)})
-            answer = await self._write("Answer the last question briefly, from the text before it.")
+            answer = await self._write("Answer the question in one sentence, from the text before it.")
         except LayaError as error:
             self.trace("stop", reason=str(error))
             return None
@@ -79,7 +79,7 @@ class Loop:
 
     async def _fill(self, tool: Tool) -> dict[str, Any]:
         schema = tool.input_schema | {"additionalProperties": False}  # what is approved is all that is used
-        task = f"Give JSON arguments for {tool.name}, which can {tool.description}."
+        task = f"Give JSON arguments for {tool.name}, which can {tool.description}: {json.dumps(schema)}"
         text = await self._write(task, schema) if schema.get("properties") else "{}"
         self.trace("fill", tool=tool.name, text=text)
         try:
@@ -107,5 +107,5 @@ class Loop:
         return text
 
     async def _write(self, system: str, schema: dict[str, Any] | None = None) -> str:
-        seen = [f"{step['call']['tool']} gave:\n{step['result']}" for step in self.history]
+        seen = [step["result"].strip() for step in self.history]
         return await asyncio.to_thread(self.chat.reply, system, "\n\n".join([*seen, self.goal]), schema)
