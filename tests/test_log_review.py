@@ -19,10 +19,10 @@ TRAFFIC = {
     "how do i change my pin": "pin",
     "i want to set a new pin": "pin",
     "can i change the pin at an atm": "pin",
-    "my wallet got stolen": "theft",
-    "is your exchange rate any good": "rates",
+    "my wallet has been taken": "theft",
+    "do you offer a good exchange rate": "rates",
 }
-LATER = {"i would like to change my pin please": "pin", "somebody has stolen my card": "theft"}
+HELD_OUT = {"i would like to change my pin please again": "pin", "my wallet got stolen": "theft"}
 
 
 def save(path, rows, **dialect):
@@ -43,16 +43,17 @@ def work(tmp_path_factory):
     laya_mlx.fit(save(work / "examples.csv", [("message", "topic"), *rows]), work / "old", model="starter")
     with DecisionLog(work / "log.db", states=True) as log:
         agent = laya_mlx.load(work / "old", hooks=log)
-        states = [{"body": text} for text in [*TRAFFIC, "How do I change my PIN", "my card was stolen!"]]
+        states = [
+            {"body": text} for text in [*TRAFFIC, *HELD_OUT, "How do I change my PIN", "my card was stolen!"]
+        ]
         agent.predict_batch(states, agent.questions)
     return work
 
 
 def test_the_whole_loop(cli, work, tmp_path):
-    log, table, new = tmp_path / "log.db", tmp_path / "review.csv", tmp_path / "new"
-    log.write_bytes((work / "log.db").read_bytes())
+    log, table, new = work / "log.db", tmp_path / "review.csv", tmp_path / "new"
     done = cli("log", "export", log, "--as", "review", "--with", work / "examples.csv", "-o", table)
-    assert "Chose 5 of 6 different texts, and added 6" in done.stderr and "--labels topic" in done.stderr
+    assert "Chose 5 of 8 different texts" in done.stderr and "--labels topic" in done.stderr
     rows = cells(table)
     assert {row["text"].lower() for row in rows if row["id"]} == set(TRAFFIC)
     assert all(row["topic_guess"] in EXAMPLES and not row["topic"] for row in rows if row["id"])
@@ -63,14 +64,11 @@ def test_the_whole_loop(cli, work, tmp_path):
     refused = cli("log", "replay", log, "-m", new, "--labels", table)
     assert refused.exit_code == 1 and "was fitted on these rows" in refused.stderr
 
-    with DecisionLog(log, states=True) as hook:
-        agent = laya_mlx.load(work / "old", hooks=hook)
-        agent.predict_batch(list(LATER), agent.questions)
     cli("log", "export", log, "--as", "sample", "-o", sample := tmp_path / "sample.csv")
-    labels = [(row["id"], (TRAFFIC | LATER).get(row["text"].lower(), "")) for row in cells(sample)]
-    save(sample, [("ID", "Topic"), *labels])
+    labels = [(row["id"], HELD_OUT[row["text"]]) for row in cells(sample)]
+    save(sample, [("ID", "Topic"), *labels, (2, "pin")])
     done = cli("log", "replay", log, "-m", new, "--labels", sample)
-    assert "Left out 5 rows" in done.stderr
+    assert "Left out 1 of the rows" in done.stderr
     assert done.stdout.splitlines()[0] == "topic: 2 labelled rows"
     assert "50.0%  1 right" in done.stdout and "replayed  100.0%  2 right, 0 wrong" in done.stdout
     assert "1 became right and 0 stopped being right. That could be chance (p = 1)" in done.stdout
@@ -97,7 +95,7 @@ def test_close_calls_come_first_and_neither_copies_nor_noise_fill_the_table():
     copies = [one(f"Where is order {number}?", 0.01) for number in range(50)]
     noise = [one(letter * 9, 0, True) for letter in "abcdefgh"]
     usual = [one(text, 0.9 - place / 10) for place, text in enumerate(TRAFFIC)]
-    chosen = review.most_worth_labelling([*usual, *copies, *noise], 5, ["My wallet got stolen."])
+    chosen = review.most_worth_labelling([*usual, *copies, *noise], 5, ["My wallet has been taken."])
     assert chosen == [noise[0], copies[0], usual[4], usual[2], usual[1]]
 
 
@@ -120,7 +118,9 @@ def test_labels_that_do_not_fit_the_log_are_refused(cli, work, tmp_path, rows, c
 
 def test_every_kind_of_guess_can_be_copied_as_its_label(cli, agent, checkpoint, questions, tmp_path):
     with DecisionLog(log := tmp_path / "log.db", states=True) as hook:
-        agent.predict_batch(["=SUM(A1) is what I typed", "Grüße, the app is broken"], questions, hooks=hook)
+        agent.predict_batch(
+            ["=SUM(A1) is what I typed now", "Grüße, the app is broken here"], questions, hooks=hook
+        )
     cli("log", "export", log, "--as", "sample", "-o", table := tmp_path / "sample.csv")
     rows = [row | {key: row[f"{key}_guess"].upper() for key in questions} for row in cells(table)]
     save(table, [rows[0], *(row.values() for row in rows)])

@@ -131,12 +131,15 @@ def _to_label(
     keys = list(dict.fromkeys(key for one in found for key in one.guesses))
     known = review.earlier_examples(earlier, keys) if earlier else []
     name = shlex.quote(str(output or "FILE"))
+    pool = [one for one in found if review.held_out(one) == (shape == "sample")]
     if shape == "review":
-        chosen = review.most_worth_labelling(found, count, (row["text"] for row in known))
+        chosen = review.most_worth_labelling(pool, count, (row["text"] for row in known))
         step = f"fit {name} {shlex.join(word for key in keys for word in ('--labels', key))} --output NEW"
     else:
-        chosen, step = review.at_random(found, count), f"log replay LOG --model NEW --labels {name}"
-    note = f"Chose {len(chosen):,} of {len(found):,} different texts"
+        chosen, step = review.at_random(pool, count), f"log replay LOG --model NEW --labels {name}"
+    note = f"Chose {len(chosen):,} of {len(found):,} different texts (one in five is kept for samples)"
+    if not chosen:
+        raise InputError(f"none of the log's {len(found):,} different texts is left for a {shape}; log more")
     note += f", and added {len(known):,} labelled rows from {earlier}" if earlier else ""
     note += f".\nFill in {some(keys)}; a row left blank is not used. Then: laya-mlx {step}"
     as_prose = output is not None and output.suffix.lower() in (".csv", ".tsv", ".xlsx", ".parquet")
@@ -238,7 +241,7 @@ def _unseen(decisions: list[Decision], agent: "Agent") -> list[Decision]:
     if not unseen:
         raise InputError(f"{agent.name} was fitted on these rows, so they would flatter it; {_SAMPLE}")
     if seen := len(decisions) - len(unseen):
-        _show(f"Left out {seen:,} rows that {agent.name} was fitted on, which would flatter it.", True)
+        _show(f"Left out {seen:,} of the rows: {agent.name} was fitted on them, so they flatter it.", True)
     return unseen
 
 
@@ -253,7 +256,7 @@ def _judge(judged: Iterable[tuple[Outcome, tuple[str, bool, bool] | None]], as_j
             if as_json:
                 _print_outcome(one, label=label, before_right=before, after_right=after)
     if not tallies:
-        raise InputError(f"no row to compare on has a label under a question's id; {_SAMPLE}")
+        raise InputError(f"no row left to compare on has a label under a question's id; {_SAMPLE}")
     for key, tally in {} if as_json else tallies.items():
         _show(f"{key}: {tally.rows:,} labelled rows")
         for name, right, silent in [

@@ -85,8 +85,8 @@ class Labels:
 
 
 def _letters(state: Any) -> str:
-    """What is left of a text whatever a spreadsheet does to its numbers, dates, quotes and accents."""
-    text = "".join(letter for letter in prose(state).lower() if letter.isascii() and letter.isalpha())
+    """What is left of a text whatever a spreadsheet does to its numbers, dates and quotes."""
+    text = "".join(letter for letter in fold(prose(state)) if letter.isalpha())
     return text if len(text) > 8 else ""
 
 

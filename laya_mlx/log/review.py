@@ -2,11 +2,15 @@
 
 import random
 import re
+import zlib
+from array import array
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from ..data.header import is_blank
 from ..data.infer import open_examples
@@ -57,7 +61,9 @@ def most_worth_labelling(
     found: Sequence[Candidate], count: int, known: Iterable[State] = ()
 ) -> list[Candidate]:
     """The closest calls and some texts out of scope, with no near-copies of each other or of `known`."""
-    taken = [_runs(state) for state in known]
+    taken = _Taken()
+    for state in known:
+        taken.add(_runs(state))
     chosen: list[Candidate] = []
     ranked = sorted(found, key=lambda one: min(one.margins.values()))
     strange = [one for one in ranked if one.out_of_scope]
@@ -66,20 +72,45 @@ def most_worth_labelling(
         for one in group:
             if len(chosen) >= most:
                 break
-            runs = _runs(one.state)
-            if not any(_alike(runs, other) for other in reversed(taken)):
-                taken.append(runs)
+            if not taken.has_near_copy(runs := _runs(one.state)):
+                taken.add(runs)
                 chosen.append(one)
     return chosen
 
 
+def held_out(one: Candidate) -> bool:
+    """One text in five, the same in every export, is for samples and never for reviews.
+
+    What a review leaves is the easy texts, so a sample of that would hide what a new model gained.
+    """
+    return zlib.crc32(_words(one.state).encode()) % 5 == 0
+
+
+def _words(state: State) -> str:
+    return re.sub(r"\d+", "0", re.sub(r"\W+", " ", fold(prose(state)))).strip()
+
+
 def _runs(state: State) -> set[str]:
-    text = re.sub(r"\d+", "0", fold(prose(state)))
+    text = _words(state)
     return {text[at : at + 4] for at in range(max(1, len(text) - 3))}
 
 
-def _alike(one: set[str], other: set[str]) -> bool:
-    return (shared := len(one & other)) >= _NEAR_COPY * (len(one) + len(other) - shared)
+class _Taken:
+    """Texts indexed by their runs, so that a new one is compared with all of them at once."""
+
+    def __init__(self) -> None:
+        self.sizes = array("i")
+        self.holders: dict[str, array[int]] = {}
+
+    def add(self, runs: set[str]) -> None:
+        for run in runs:
+            self.holders.setdefault(run, array("i")).append(len(self.sizes))
+        self.sizes.append(len(runs))
+
+    def has_near_copy(self, runs: set[str]) -> bool:
+        holders = np.frombuffer(b"".join(self.holders.get(run, b"") for run in runs), np.intc)
+        shared = np.bincount(holders, minlength=len(self.sizes))
+        return bool((shared >= _NEAR_COPY * (np.array(self.sizes) + len(runs) - shared)).any())
 
 
 def at_random(found: Sequence[Candidate], count: int) -> list[Candidate]:
