@@ -10,7 +10,7 @@ from .labelled import table_flags
 from .shared import ModelFlags, model_flags, questions_flag
 
 if TYPE_CHECKING:
-    from ..data.label import Workers
+    from ..data.label import Share, Workers
     from ..data.table import Table
 
 
@@ -26,6 +26,15 @@ if TYPE_CHECKING:
 )
 @click.option("--probabilities", is_flag=True, help="Add every label's probability.")
 @click.option("--overwrite", is_flag=True, help="Replace the output, or a different unfinished job.")
+@click.option(
+    "--agreement",
+    type=float,
+    metavar="SHARE",
+    help="Let a student, fitted on the way, answer most rows. This share of the answers, such as 0.95, "
+    "will be the model's own, with 95% confidence.",
+)
+@click.option("--save-student", metavar="DIR", type=click.Path(path_type=Path), help="Keep that student.")
+@click.option("--embedder", metavar="MODEL", help="What that student reads with.  [default: as for `fit`]")
 @click.option("--ray", metavar="ADDRESS", help="Run on the Ray cluster at this address, `auto` or `local`.")
 @click.option("--workers", type=click.IntRange(1), help="Models to run on Ray.  [default: one a machine]")
 @model_flags
@@ -63,11 +72,36 @@ def command(
         raise click.ClickException(f"{error}; once that is fixed, the same command resumes") from error
     earlier = f" ({done.resumed:,} in an earlier run)" if done.resumed else ""
     click.echo(f"Wrote {done.rows:,} rows to {output}{earlier}, from {some(table.state_columns)}.", err=True)
+    if done.shares:
+        click.echo(_shared(done.shares, settings["agreement"]), err=True)
+    if (student := settings["save_student"]) and not student.exists():
+        why = "none was fitted" if done.shares else "the job had finished; give --overwrite to run it again"
+        click.echo(f"Warning: no student was saved, since {why}.", err=True)
     unanswered = f"{done.failed:,} of them went unanswered; the column {done.error_column!r} says why."
     if done.failed == done.rows:
         raise click.ClickException(unanswered)
     if done.failed:
         click.echo(f"Warning: {unanswered}", err=True)
+
+
+def _shared(shares: "dict[Any, Share]", agreement: float) -> str:
+    from tabulate import tabulate
+
+    if not any(share.agreement for share in shares.values()):
+        return "The checkpoint answered every row: there are too few for a student to learn its answers."
+    rows = [
+        [
+            repr(key),
+            f"{share.checkpoint:.1%}",
+            f"{share.calls:,}",
+            ", ".join(f"{seen:.1%} of {name}" for name, seen in share.agreement.items()),
+        ]
+        for key, share in shares.items()
+    ]
+    table = tabulate(
+        rows, ["question", "by the checkpoint", "its calls", "agreement seen"], disable_numparse=True
+    )
+    return f"{table}\nWith 95% confidence, every agreement is at least {100 * agreement:g}%."
 
 
 def _workers(model: ModelFlags, address: str | None, count: int | None) -> "Workers":

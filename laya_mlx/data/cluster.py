@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..errors import InputError, needs_extra
 from .fingerprint import fingerprint
-from .label import Task, take
+from .label import Work, take
 from .records import Record
 from .writer import Piece
 
@@ -63,13 +63,13 @@ class OnRay:
     load: Callable[[], "Agent"]
     count: int | None = None  # one a machine, by default
 
-    def __call__(self, agent: "Agent", task: Task, records: Iterator[Record]) -> Iterator[Piece]:
+    def __call__(self, agent: "Agent", task: Work, records: Iterator[Record]) -> Iterator[Piece]:
         if not ray.is_initialized():
             connect(self.address)
             logging.getLogger("ray.data").setLevel(logging.ERROR)
         count, cpus = self._share()
         expected = fingerprint(agent)
-        batches = iter(lambda: take(records, _ROWS), [])
+        batches = iter(lambda: take(records, task.piece_rows or _ROWS), [])
         # Rows travel pickled: Arrow would impose one type on each of a user's columns.
         while items := [{"data": pickle.dumps(batch)} for batch in islice(batches, _PIECES)]:
             dataset = ray.data.from_items(items, override_num_blocks=len(items))
@@ -99,7 +99,7 @@ class OnRay:
 
 
 class _Worker:
-    def __init__(self, load: Callable[[], "Agent"], task: Task, expected: str) -> None:
+    def __init__(self, load: Callable[[], "Agent"], task: Work, expected: str) -> None:
         self.task = task
         # Ray restarts an actor whose constructor raises, so the error goes back as a result.
         self.error: Exception | None = None

@@ -41,12 +41,23 @@ class Progress:
 
 
 class Job:
-    """`identity` names everything besides the model that decides the output, each with its fingerprint."""
+    """`identity` names everything besides the model that decides the output, each with its fingerprint.
 
-    def __init__(self, output: Path, writer: Writer, identity: dict[str, str], model: ModelIdentity) -> None:
+    A job that `keeps_work` saves its progress in the file `work`, and writes all its rows afresh from that.
+    """
+
+    def __init__(
+        self,
+        output: Path,
+        writer: Writer,
+        identity: dict[str, str],
+        model: ModelIdentity,
+        keeps_work: bool = False,
+    ) -> None:
         self.output, self.writer, self.identity, self.model = output, writer, identity, model
         self.partial = output.with_name(f"{output.name}.partial")
         self.journal = output.with_name(f".{output.name}.job.json")
+        self.work, self._keeps_work = output.with_name(f".{output.name}.job.db"), keeps_work
         self.progress = Progress()
         self._input = writer.table.path.stat() if writer.table.path else None
         self._found = self._output_stamp()
@@ -72,13 +83,19 @@ class Job:
                 fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 raise InputError(f"another process is writing {self.output}") from None
-            if self.partial.stat().st_size:
+            if self.partial.stat().st_size or self.work.exists():
                 try:
                     self.progress = self._verified(self.partial)
                 except InputError as error:
                     if not overwrite:
                         raise InputError(f"cannot resume {self.partial}: {error}; {_START_AGAIN}") from None
+                    self._drop_work()
+            if self._keeps_work:
+                self.progress = Progress()
+                self.model.wait()  # or a copy of the model could not take up hours of work
             self._record()
+            if self._keeps_work:
+                self._private(self.work)
             self._file.truncate(self.progress.size)
             if not self.progress.size:
                 self.add(Piece(self.writer.header()))
@@ -90,6 +107,11 @@ class Job:
                         self._record()
                 raise
             self._finish()
+            self._drop_work()
+
+    def _drop_work(self) -> None:
+        for ending in ("", "-journal"):
+            Path(f"{self.work}{ending}").unlink(missing_ok=True)
 
     def add(self, piece: Piece) -> None:
         self._file.write(piece.data)
@@ -166,7 +188,8 @@ class Job:
             marks, progress = saved["identity"], Progress(**saved["progress"])
             if saved["version"] == 1:
                 marks["table settings"] = self.identity["table settings"]
-            changed = [part for part, mark in self.identity.items() if marks[part] != mark]
+            parts = [part for part in self.identity | marks if part != "model"]
+            changed = [part for part in parts if marks.get(part) != self.identity.get(part)]
             changed += ["model"] * (not self.model.matches(saved.get("model_stamp"), marks["model"]))
         except (KeyError, TypeError):
             raise InputError(f"{self.journal} is damaged") from None

@@ -1,0 +1,208 @@
+"""Ask the teacher about random rows until a fixed student's remaining mistakes are provably few enough.
+
+In each round, every open row is drawn independently, with a chance `1 - exp(-rate)`. A mistake multiplies a
+`Bound`'s wealth by `exp(stake * cost)` if it escapes, and if it is drawn, by whatever makes the mean 1. So
+the wealth is a martingale, which by Ville's inequality ever reaches `1 / risk` with a chance of at most
+`risk`. Any rates and stakes are valid that are chosen before the draw: `_plan` only makes them cheap.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+RISK = 0.05  # that any promise about a file is broken
+OPEN, REFUSED = -1, -2  # in place of the teacher's label: it was not asked, or gave an error
+_STEPS = (1 / 3, 1 / 2)  # of their plans, for the first rounds, which show how far to trust the doubts
+_MOST_ROUNDS = 30
+
+
+class Promise(NamedTuple):
+    """It holds if the costs of the student's mistakes add up to no more than `budget`."""
+
+    cost: np.ndarray  # of each row, if the student is wrong about it
+    refund: np.ndarray  # what finding that mistake adds to the budget
+    budget: float
+
+
+def promises(answers: np.ndarray, copies: np.ndarray, noul: bool, agreement: float) -> list[Promise]:
+    """`answers` are the labels that would be written now, whoever gave them.
+
+    The teacher's yeses number `written + missed - false`. So `missed <= spare * yeses` is the same as
+    `agreement * missed + spare * false <= spare * written`, and likewise for its noes.
+    """
+    spare = 1 - agreement
+    if not noul:
+        return [Promise(copies, np.zeros(len(copies)), spare * copies.sum())]
+    return [
+        Promise(
+            copies * np.where(written, spare, agreement),
+            copies * np.where(written, -spare, spare),
+            spare * copies[written].sum(),
+        )
+        for written in (answers == 0, answers == 1)
+    ]
+
+
+@dataclass
+class Bound:
+    """The mistakes that are left cost less than `slack / stakes`, after every round at once."""
+
+    slack: float  # starts at log(1 / risk)
+    stakes: float = 0.0
+    seen: float = 0.0  # divided by `stakes`, an estimate of that cost
+
+    def charge(self, stake: float, cost: np.ndarray, rate: np.ndarray) -> np.ndarray:
+        """What a mistake that is found adds to the slack. It had escaped in each earlier round."""
+        return np.log(np.expm1(-rate) / np.expm1(stake * cost - rate)) - self.stakes * cost
+
+    def settle(self, stake: float, cost: np.ndarray, rate: np.ndarray) -> None:
+        """End a round that found mistakes of these costs, at these rates."""
+        self.slack += float(self.charge(stake, cost, rate).sum())
+        self.seen += float((cost * (stake * np.exp(-rate) / -np.expm1(-rate) - self.stakes)).sum())
+        self.stakes += stake
+
+
+class Audit:
+    """One question. `labels` has the teacher's label for each row so far, and `record` adds to it.
+
+    `doubts` estimate each guess's chance of being wrong. Poor ones cost calls, and never the promise.
+    """
+
+    def __init__(
+        self,
+        guesses: np.ndarray,
+        doubts: np.ndarray,
+        labels: np.ndarray,
+        copies: np.ndarray,
+        noul: bool,
+        agreement: float,
+        risk: float,
+    ) -> None:
+        self.guesses, self.labels, self.copies = guesses, labels, copies.astype(float)
+        self.noul, self.agreement = noul, agreement
+        doubts = np.clip(doubts.astype(float), 1e-5, 0.99)
+        self._log_odds = np.log(doubts / (1 - doubts))
+        self._unseen = labels == OPEN
+        # The rarer of a noul's answers is the dearer to prove, so it gets more of the risk.
+        needs = np.array([1 / (promise.budget + 1) for promise in self._promises()])
+        self.bounds = [Bound(-math.log(risk * need / needs.sum())) for need in needs]
+        self._rounds, self._waited = 0, np.zeros(len(labels))
+
+    def _promises(self) -> list[Promise]:
+        answers = np.where(self.labels == OPEN, self.guesses, self.labels)
+        return promises(answers, self.copies, self.noul, self.agreement)
+
+    def _unproven(self) -> dict[int, Promise]:
+        return {
+            index: promise
+            for index, (bound, promise) in enumerate(zip(self.bounds, self._promises(), strict=True))
+            if promise.cost[self.labels == OPEN].sum() > promise.budget
+            and bound.slack > bound.stakes * promise.budget
+        }
+
+    @property
+    def proven(self) -> bool:
+        return not self._unproven()
+
+    def seen(self) -> list[float]:
+        """An estimate of the agreement that each promise is about."""
+        found, rows, doubts = [], self.labels == OPEN, self._doubts()
+        for bound, (cost, _, budget) in zip(self.bounds, self._promises(), strict=True):
+            left = bound.seen / bound.stakes if bound.stakes and rows.any() else doubts[rows] @ cost[rows]
+            found.append(1 - (1 - self.agreement) * float(left / budget) if left > 0 else 1.0)
+        return found
+
+    def plan(self, step: float = 1.0, times: float = 1.0) -> tuple[list[float], np.ndarray]:
+        """Each bound's stake and each row's rate, for `step` of the way, in a file `times` as large."""
+        rows, doubts = np.flatnonzero(self.labels == OPEN), self._doubts()
+        stakes, rates = [0.0] * len(self.bounds), np.zeros(len(self.labels))
+        for index, (cost, refund, budget) in self._unproven().items():
+            promise = Promise(cost[rows], refund[rows], budget * times)
+            stakes[index], own = _plan(self.bounds[index], promise, doubts[rows], step, times)
+            rates[rows] = np.maximum(rates[rows], own)
+        return stakes, rates
+
+    def draw(self, clocks: np.ndarray) -> np.ndarray:
+        """The next round's rows. `clocks` are independent standard exponentials that nothing else reads.
+
+        A row is drawn once its rates add up to its clock. Having no memory, that is a fresh draw each round.
+        """
+        self._stakes, self._rates = self.plan(_STEPS[self._rounds] if self._rounds < len(_STEPS) else 1.0)
+        self._rounds += 1
+        if self._rounds > _MOST_ROUNDS:
+            self._rates[:] = np.inf
+        self._waited += self._rates
+        return np.flatnonzero((self.labels == OPEN) & (clocks < self._waited))
+
+    def record(self, rows: np.ndarray, labels: np.ndarray) -> None:
+        """The teacher's labels for the rows that were drawn."""
+        wrong = rows[labels != self.guesses[rows]]
+        for bound, promise, stake in zip(self.bounds, self._promises(), self._stakes, strict=True):
+            bound.settle(stake, promise.cost[wrong], self._rates[wrong])
+        self.labels[rows] = labels
+
+    def _doubts(self) -> np.ndarray:
+        """The student's own, corrected by the rounds so far: for a noul, each answer's by itself."""
+        log_odds, drawn = self._log_odds.copy(), self._unseen & (self.labels != OPEN)
+        for own in (self.guesses == 0, self.guesses == 1) if self.noul else (self._unseen,):
+            rows = own & drawn
+            slope, shift = _platt(log_odds[rows], self.labels[rows] != self.guesses[rows])
+            log_odds[own] = slope * log_odds[own] + shift
+        return 1 / (1 + np.exp(-log_odds))
+
+
+def _platt(log_odds: np.ndarray, wrong: np.ndarray) -> tuple[float, float]:
+    """The likeliest slope and shift on a grid, under a prior that leaves the odds as they are."""
+    values, places, counts = np.unique(np.round(log_odds * 4) / 4, return_inverse=True, return_counts=True)
+    slope, shift = (axis.ravel() for axis in np.meshgrid(np.arange(1, 21) / 10, np.arange(-12, 13) / 4))
+    moved = np.outer(slope, values) + shift[:, None]
+    loss = np.logaddexp(0, moved) @ counts - moved @ np.bincount(places, wrong, len(values))
+    best = np.argmin(loss + ((slope - 1) / 0.3) ** 2 / 2 + shift**2 / 2)
+    return slope[best], shift[best]
+
+
+def _plan(
+    bound: Bound, promise: Promise, doubts: np.ndarray, step: float, times: float
+) -> tuple[float, np.ndarray]:
+    """The stake and the rates that should prove `promise` with the fewest calls, if the doubts are right.
+
+    The rows at most risk are drawn for certain. This tries each number of those, with each stake.
+    """
+    cost, refund, budget = promise
+    at_risk = doubts * cost
+    order = np.argsort(-at_risk, kind="stable")
+    ranks = np.empty(len(order))
+    ranks[order] = np.arange(len(order))
+    # Rows of about the same rank and cost are planned for as one.
+    kinds = np.floor(12 * np.log1p(ranks)) + np.round(2 * np.log(cost)) / 1000 + (refund > 0) / 4
+    _, kind, count = np.unique(kinds, return_inverse=True, return_counts=True)
+    p, c, back, rank = (np.bincount(kind, column) / count for column in (doubts, cost, refund, ranks))
+    certain = np.unique(np.expm1(np.arange(12 * np.log1p(len(order)) + 1) / 12).astype(int))
+    certain = certain[certain < len(order)]
+    cutoff = at_risk[order[certain]]
+    scale = budget + times * doubts @ np.maximum(refund, 0) + 1e-9
+
+    best = (times * len(order), 0.0, len(order))  # asking about every row always serves
+    for stake in np.geomspace(0.25, 64, 17) / scale:
+        rate = _rates(bound, stake, c, p * c / cutoff[:, None])
+        rate[rank < certain[:, None]] = np.inf
+        drawn = times * count * -np.expm1(-rate)
+        charge = bound.charge(stake, c, rate) - (bound.stakes + stake) * back
+        mean = (drawn * p * charge).sum(1)
+        spread = np.sqrt((drawn * p * charge**2).sum(1))
+        enough = bound.slack + mean + 0.25 * spread <= (bound.stakes + stake) * budget
+        calls = np.where(enough, drawn.sum(1), np.inf)
+        best = min(best, (calls.min(), stake, certain[calls.argmin()]))
+    _, stake, first = best
+    if first == len(order):
+        return 0.0, np.where(ranks < math.ceil(step * first), np.inf, 0)
+    rates = step * _rates(bound, stake, cost, at_risk / at_risk[order[first]])
+    return step * stake, np.where(ranks < step * first, np.inf, rates)
+
+
+def _rates(bound: Bound, stake: float, cost: np.ndarray, risk: np.ndarray) -> np.ndarray:
+    """`risk` is 1 where a row is worth drawing for certain. A rate must exceed `stake * cost`."""
+    odds = 1 / (1 - np.minimum(risk, 0.9)) - 1
+    return stake * np.sqrt(1.3 * cost**2 + cost * odds / (2 * (bound.stakes + stake)))
