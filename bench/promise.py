@@ -45,7 +45,11 @@ def simulate(case: Case, rows: int, agreement: float, seed: int, risk: float = R
         scores = np.sort(rng.normal(size=rows))
         log_odds = case.sharpness * (scores - np.quantile(scores, 1 - (case.yeses or 0.5)))
         p = (1 + np.tanh(log_odds / 2)) / 2 if case.sharpness else np.full(rows, case.yeses)
-        truth, guesses, doubts = (rng.random(rows) < p).astype(int), (p > 0.5).astype(int), np.minimum(p, 1 - p)
+        truth, guesses, doubts = (
+            (rng.random(rows) < p).astype(int),
+            (p > 0.5).astype(int),
+            np.minimum(p, 1 - p),
+        )
         rarer = int((case.yeses or 0) < 0.5)
         allowed = (1 - agreement) * copies[(truth == rarer) | (not noul)].sum()
         surest = rng.permutation(np.flatnonzero((guesses != rarer) & (doubts < 1e-4)))

@@ -10,8 +10,10 @@ from ..errors import InputError
 from ..options import Options, check_probability
 from ..pipeline.steps import Steps
 from ..questions import Question, Questions, State, parse_questions
-from ..types import Result
+from ..types import Answer, Result
 from .predictor import Predictor
+
+DEFAULT_BELOW = 0.9
 
 
 class Learned:
@@ -70,10 +72,19 @@ def _some(items: list[str], between: str = ", ", most: int = 8) -> str:
 class Fallback:
     student: Learned
     teacher: Predictor
-    below: float
+    chosen: float | None  # the caller's threshold, which replaces any that the student has saved
 
     def __post_init__(self) -> None:
         check_probability(self.below, "fallback_below")
+
+    @property
+    def below(self) -> float:
+        return DEFAULT_BELOW if self.chosen is None else self.chosen
+
+    def _is_sure(self, found: Answer) -> bool:
+        if self.chosen is None and "abstention" in found:
+            return found["abstention"] == "passed"
+        return found["answer_confidence"] >= self.below and not found.get("out_of_scope")
 
     def answer(
         self,
@@ -89,11 +100,7 @@ class Fallback:
         for state, result in zip(states, results, strict=True):
             for found in result["answers"].values():
                 found["model"] = self.student.name
-            sure = {
-                key
-                for key, found in result["answers"].items()
-                if found["answer_confidence"] >= self.below and not found.get("out_of_scope")
-            }
+            sure = {key for key, found in result["answers"].items() if self._is_sure(found)}
             if keys := tuple(key for key in questions if key not in sure):
                 unsure[keys].append((state, result))
         for keys, cases in unsure.items():

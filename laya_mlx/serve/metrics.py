@@ -2,6 +2,8 @@
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
+from ..types import Result
+
 _SECONDS = (0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
 
 
@@ -16,6 +18,18 @@ class Metrics:
             "laya_request_seconds", "From arrival to reply.", ["route"], buckets=_SECONDS, registry=registry
         )
         self.decisions = Counter("laya_decisions", "States answered.", ["model"], registry=registry)
+        self.answers = Counter("laya_answers", "Questions answered.", ["model"], registry=registry)
+        self.passed_on = Counter(
+            "laya_answers_passed_on", "Of those, by its fallback.", ["model"], registry=registry
+        )
         self.tokens = Counter("laya_input_tokens", "Tokens read.", ["model"], registry=registry)
         self.in_flight = Gauge("laya_requests_in_flight", "Accepted and not yet answered.", registry=registry)
         self.ready = Gauge("laya_ready", "1 once the models are warm.", registry=registry)
+
+    def count(self, name: str, result: Result) -> None:
+        """`name` is the model that was asked."""
+        answers = result["answers"].values()
+        self.decisions.labels(name).inc()
+        self.answers.labels(name).inc(len(answers))
+        self.passed_on.labels(name).inc(sum(answer.get("model", name) != name for answer in answers))
+        self.tokens.labels(name).inc(result["usage"]["input_tokens"])

@@ -140,8 +140,7 @@ class Service:
             for result in results:
                 result["model"] = name = result.get("routing", {}).get("model") or next(iter(models.agents))
                 result["answers"] = dict(zip(call.ask.questions, result["answers"].values(), strict=True))
-                self.metrics.decisions.labels(name).inc()
-                self.metrics.tokens.labels(name).inc(result["usage"]["input_tokens"])
+                self.metrics.count(name, result)
             return (_large_reply if heavy else reply)(format(results))
 
         steps = call.meter.watch(models.runner.steps(call.ask.all_states(), call.questions, options), finish)
