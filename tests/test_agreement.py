@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import math
 import random
 import stat
 from collections import Counter
@@ -14,7 +13,7 @@ import pytest
 import laya_mlx
 from bench.promise import CASES, simulate
 from laya_mlx import InputError
-from laya_mlx.data.label import label_file
+from laya_mlx.data.label import in_this_process, label_file
 from laya_mlx.pipeline.answers import answer
 from laya_mlx.questions import parse_questions
 from laya_mlx.training.agreement.audit import Bound, promises
@@ -40,16 +39,14 @@ def subject(text):
 class Rule(laya_mlx.Agent):
     """A checkpoint whose answers follow a rule, and which counts its calls."""
 
-    def __init__(self, folder, rule=subject, dies_after=math.inf):
+    def __init__(self, folder, rule=subject):
         super().__init__(folder)
-        self.rule, self.dies_after, self.calls = rule, dies_after, Counter()
+        self.rule, self.calls = rule, Counter()
 
     def _answer(self, states, questions, options):
         yield from ()
         if any("refuse" in state for state in states):
             raise InputError("it is refused")
-        if states and self.calls.total() >= self.dies_after:
-            raise KeyboardInterrupt
         self.calls.update(itertools.product(states, questions))
         parsed = parse_questions(questions)
         return [{"answers": {one.id: self._one(one, state) for one in parsed}} for state in states]
@@ -57,6 +54,16 @@ class Rule(laya_mlx.Agent):
     def _one(self, question, state):
         label = int(self.rule(state) == 0) if question.type == "noul" else self.rule(state)
         return answer(question, np.eye(len(question.labels))[label].tolist(), 1.0)
+
+
+def killed_after(calls):
+    def workers(agent, task, records):
+        for piece in in_this_process(agent, task, records):
+            yield piece
+            if agent.calls.total() >= calls:
+                raise KeyboardInterrupt
+
+    return workers
 
 
 def write(path, texts):
@@ -148,14 +155,13 @@ def test_a_killed_job_asks_nothing_twice_and_gives_the_same_file(done, checkpoin
     (source := tmp_path / "in.jsonl").write_bytes((work / "in.jsonl").read_bytes())
     source.chmod(0o600)
     teacher, output = Rule(checkpoint), tmp_path / "out.jsonl"
-    for teacher.dies_after in (100, 800):
+    for calls in (100, 800):
         with pytest.raises(KeyboardInterrupt):
-            label_file(teacher, source, output, QUESTIONS, **FAST)
+            label_file(teacher, source, output, QUESTIONS, workers=killed_after(calls), **FAST)
     assert stat.S_IMODE((tmp_path / ".out.jsonl.job.db").stat().st_mode) == 0o600
     for other in ({}, FAST | {"agreement": 0.8}):
         with pytest.raises(InputError, match="different .*agreement"):
             label_file(teacher, source, output, QUESTIONS, **other)
-    teacher.dies_after = math.inf
     label_file(teacher, source, output, QUESTIONS, **FAST)
     assert teacher.calls == whole.calls and output.read_bytes() == (work / "out.jsonl").read_bytes()
 
@@ -163,7 +169,7 @@ def test_a_killed_job_asks_nothing_twice_and_gives_the_same_file(done, checkpoin
 def test_overwriting_another_job_forgets_its_answers(checkpoint, tmp_path):
     source, output = write(tmp_path / "in.jsonl", TEXTS[:200]), tmp_path / "out.jsonl"
     with pytest.raises(KeyboardInterrupt):
-        label_file(Rule(checkpoint, dies_after=1), source, output, QUESTIONS, **FAST)
+        label_file(Rule(checkpoint), source, output, QUESTIONS, workers=killed_after(1), **FAST)
     label_file(Rule(checkpoint), write(source, TEXTS[-200:]), output, QUESTIONS, overwrite=True, **FAST)
     assert {row["topic"] for row in read(output)} == {"pin"}
 

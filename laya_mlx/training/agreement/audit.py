@@ -14,8 +14,8 @@ import numpy as np
 
 RISK = 0.05  # that any promise about a file is broken
 OPEN, REFUSED = -1, -2  # in place of the teacher's label: it was not asked, or gave an error
-_STEPS = (1 / 3, 1 / 2)  # of their plans, for the first rounds, which show how far to trust the doubts
-_MOST_ROUNDS = 30
+_LEAST_ROUND = 128  # rows, unless fewer will do
+_MOST_ROUNDS = 60
 
 
 class Promise(NamedTuple):
@@ -68,6 +68,7 @@ class Audit:
     """One question. `labels` has the teacher's label for each row so far, and `record` adds to it.
 
     `doubts` estimate each guess's chance of being wrong. Poor ones cost calls, and never the promise.
+    Rows that have a label already help to calibrate them, so their guesses should be made without it.
     """
 
     def __init__(
@@ -82,9 +83,8 @@ class Audit:
     ) -> None:
         self.guesses, self.labels, self.copies = guesses, labels, copies.astype(float)
         self.noul, self.agreement = noul, agreement
-        doubts = np.clip(doubts.astype(float), 1e-5, 0.99)
+        doubts = np.clip(doubts.astype(float), 1e-7, 0.99)
         self._log_odds = np.log(doubts / (1 - doubts))
-        self._unseen = labels == OPEN
         # The rarer of a noul's answers is the dearer to prove, so it gets more of the risk.
         needs = np.array([1 / (promise.budget + 1) for promise in self._promises()])
         self.bounds = [Bound(-math.log(risk * need / needs.sum())) for need in needs]
@@ -129,7 +129,11 @@ class Audit:
 
         A row is drawn once its rates add up to its clock. Having no memory, that is a fresh draw each round.
         """
-        self._stakes, self._rates = self.plan(_STEPS[self._rounds] if self._rounds < len(_STEPS) else 1.0)
+        self._stakes, self._rates = self.plan()
+        # A plan rests on the doubts, which each round corrects. So none adds more than half to the calls.
+        most = max(_LEAST_ROUND, (self.labels != OPEN).sum() / 2)
+        if (calls := -np.expm1(-self._rates).sum()) > most:
+            self._stakes, self._rates = self.plan(most / calls)
         self._rounds += 1
         if self._rounds > _MOST_ROUNDS:
             self._rates[:] = np.inf
@@ -144,23 +148,29 @@ class Audit:
         self.labels[rows] = labels
 
     def _doubts(self) -> np.ndarray:
-        """The student's own, corrected by the rounds so far: for a noul, each answer's by itself."""
-        log_odds, drawn = self._log_odds.copy(), self._unseen & (self.labels != OPEN)
-        for own in (self.guesses == 0, self.guesses == 1) if self.noul else (self._unseen,):
+        """The student's own, corrected by the labels so far: for a noul, each answer's by itself."""
+        log_odds, drawn = self._log_odds.copy(), self.labels != OPEN
+        for own in (self.guesses == 0, self.guesses == 1) if self.noul else (self.guesses >= 0,):
             rows = own & drawn
-            slope, shift = _platt(log_odds[rows], self.labels[rows] != self.guesses[rows])
-            log_odds[own] = slope * log_odds[own] + shift
-        return 1 / (1 + np.exp(-log_odds))
+            weights = _calibration(log_odds[rows], self.labels[rows] != self.guesses[rows])
+            log_odds[own] = weights @ _terms(log_odds[own])
+        return 1 / (1 + np.exp(-np.maximum(log_odds, -14)))
 
 
-def _platt(log_odds: np.ndarray, wrong: np.ndarray) -> tuple[float, float]:
-    """The likeliest slope and shift on a grid, under a prior that leaves the odds as they are."""
-    values, places, counts = np.unique(np.round(log_odds * 4) / 4, return_inverse=True, return_counts=True)
-    slope, shift = (axis.ravel() for axis in np.meshgrid(np.arange(1, 21) / 10, np.arange(-12, 13) / 4))
-    moved = np.outer(slope, values) + shift[:, None]
+def _terms(log_odds: np.ndarray) -> np.ndarray:
+    """Platt's two, and a bend: mistakes die out faster among the surest rows than a straight line says."""
+    return np.stack([log_odds, np.ones(len(log_odds)), -(np.minimum(log_odds, 0) ** 2)])
+
+
+def _calibration(log_odds: np.ndarray, wrong: np.ndarray) -> np.ndarray:
+    """The likeliest weights of `_terms` on a grid, under a prior that leaves the odds much as they are."""
+    values, places, counts = np.unique(np.round(log_odds * 3) / 3, return_inverse=True, return_counts=True)
+    axes = 1.2 ** np.arange(-12, 9), np.arange(-9, 10) / 3, [0, 0.05, 0.1, 0.2, 0.4]
+    slope, shift, bend = grid = np.reshape(np.meshgrid(*axes), (3, -1))
+    moved = grid.T @ _terms(values)
     loss = np.logaddexp(0, moved) @ counts - moved @ np.bincount(places, wrong, len(values))
-    best = np.argmin(loss + ((slope - 1) / 0.3) ** 2 / 2 + shift**2 / 2)
-    return slope[best], shift[best]
+    prior = (np.log(slope) / 0.6) ** 2 + shift**2 + ((bend - 0.1) / 0.15) ** 2
+    return grid[:, np.argmin(loss + prior / 2)]
 
 
 def _plan(

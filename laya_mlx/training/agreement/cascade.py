@@ -11,7 +11,7 @@ from .teacher import Teacher
 FIRST_SAMPLE = 256
 _MOST_SAMPLE = 4096
 _PROMISING = 0.75  # the teacher's share of the rows, as a sample forecasts it, that is worth going on for
-_MOST_EXAMPLES = 16_384
+_MOST_EXAMPLES = 8192
 _LEAST_BATCH = 32
 
 
@@ -66,33 +66,28 @@ class Cascade:
         return None
 
     def _forecast(self, student: Student, place: int) -> float:
-        """The teacher's share of the rows, from what the student says of each example when left out."""
-        p = student.heads.by_id[self.teacher.questions[place].id].left_out
-        audit = self._new_audit(place, p.argmax(1), 1 - p.max(1), np.full(len(p), OPEN), np.ones(len(p)))
-        return float(-np.expm1(-audit.plan(times=len(self.short) / len(p))[1]).mean())
+        """The teacher's share of the rows, were they like the sample's."""
+        guesses, doubts, labels = student.left_out(place)
+        # Each example comes once with its label, to calibrate, and once as the open rows that it stands for.
+        labels = np.concatenate([labels, np.full(len(labels), OPEN)])
+        audit = self._new_audit(
+            place, np.tile(guesses, 2), np.tile(doubts, 2), labels, np.where(labels == OPEN, 1, 1e-9)
+        )
+        return float(-np.expm1(-audit.plan(times=len(self.short) / len(guesses))[1]).sum() / len(guesses))
 
     def _learn(self, student: Student) -> Guesses:
-        """Ask about rows that the audit would ask about anyway, the most doubtful first, and fit again.
-
-        A question stops when it has few such rows, or two fits in a row have not lowered its forecast.
-        """
+        """Ask about the most doubtful rows, and fit again, while the audit would ask about them anyway."""
         self.teacher.bar.set_description("checkpoint, doubtful rows")
-        labels, least, stale = self.teacher.labels, np.full(len(self.places), np.inf), [0] * len(self.places)
+        labels = self.teacher.labels
         while True:
             guesses, batches = student.guess(self.short), {}
             room = (_MOST_EXAMPLES - len(student.rows)) // len(self.places)
             for place, audit in enumerate(self._audits(guesses)):
-                rates, asked = audit.plan()[1], int((labels[place] != OPEN).sum())
-                calls = asked - np.expm1(-rates).sum()
-                stale[place] = 0 if calls < 0.98 * least[place] else stale[place] + 1
-                least[place] = min(least[place], calls)
-                certain = self.short[np.isinf(rates[self.short])]
-                size = min(len(certain) // 2, asked // 2, room)
-                if size >= _LEAST_BATCH and stale[place] < 2:
-                    batches[place] = certain[
-                        np.argsort(-guesses.doubts[place, certain], kind="stable")[:size]
-                    ]
-            if not batches:
+                certain = self.short[np.isinf(audit.plan()[1][self.short])]
+                size = min(len(certain) // 2, (labels[place] != OPEN).sum() // 2, room)
+                batches[place] = certain[np.argsort(-guesses.doubts[place, certain], kind="stable")[:size]]
+            # A fit reads every vector again, which a few more examples do not repay.
+            if sum(map(len, batches.values())) < _LEAST_BATCH + len(self.short) / 200:
                 return guesses
             self.teacher.answer(batches)
             student.fit(np.flatnonzero((labels != OPEN).any(0)))

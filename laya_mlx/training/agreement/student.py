@@ -62,7 +62,7 @@ class Student:
         if self._familiar is None:  # only the first fit is to a random sample, which shows what is usual
             self._familiar = scope.least_familiarity(self.vectors(self.rows), self.heads)
         shape, examples = self.teacher.labels.shape, scope.first_tokens(self.heads.landmarks)
-        found = Guesses(np.zeros(shape, np.int16), np.ones(shape, np.float32), np.ones(shape, bool))
+        found = Guesses(np.zeros(shape, np.int16), np.full(shape, 0.5, np.float32), np.ones(shape, bool))
         for chunk in self._chunks(rows):
             vectors = self.vectors(chunk)
             strange = (scope.first_tokens(vectors) @ examples.T).max(1) < self._familiar
@@ -70,7 +70,19 @@ class Student:
                 top = p.max(1)
                 found.labels[place, chunk], found.doubts[place, chunk] = p.argmax(1), 1 - top
                 found.unfit[place, chunk] = strange | ((p > top[:, None] - _TIE).sum(1) > 1)
+        for place, head in enumerate(self.heads.by_id.values()):
+            own = self.rows[head.rows]
+            found.labels[place, own], found.doubts[place, own], _ = self.left_out(place)
         return found
+
+    def left_out(self, place: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The guess and the doubt for each example, from a fit to the others, and the teacher's label."""
+        head = self.heads.by_id[self.teacher.questions[place].id]
+        return (
+            head.left_out.argmax(1),
+            1 - head.left_out.max(1),
+            self.teacher.labels[place, self.rows[head.rows]],
+        )
 
     def save(self, output: Path) -> None:
         texts, questions = self._texts(self.rows.tolist()), self.teacher.task.questions
