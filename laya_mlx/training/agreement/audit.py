@@ -88,7 +88,7 @@ class Audit:
         # The rarer of a noul's answers is the dearer to prove, so it gets more of the risk.
         needs = np.array([1 / (promise.budget + 1) for promise in self._promises()])
         self.bounds = [Bound(-math.log(risk * need / needs.sum())) for need in needs]
-        self._rounds, self._waited = 0, np.zeros(len(labels))
+        self._rounds, self._waited, self._earlier = 0, np.zeros(len(labels)), labels != OPEN
 
     def _promises(self) -> list[Promise]:
         answers = np.where(self.labels == OPEN, self.guesses, self.labels)
@@ -150,10 +150,12 @@ class Audit:
     def _doubts(self) -> np.ndarray:
         """The student's own, corrected by the labels so far: for a noul, each answer's by itself."""
         log_odds, drawn = self._log_odds.copy(), self.labels != OPEN
+        # Rows that were picked for being hard mislead about the rest, so they fade as drawn ones come in.
+        weights = np.where(self._earlier, 0.4**self._rounds, 1)
         for own in (self.guesses == 0, self.guesses == 1) if self.noul else (self.guesses >= 0,):
             rows = own & drawn
-            weights = _calibration(log_odds[rows], self.labels[rows] != self.guesses[rows])
-            log_odds[own] = weights @ _terms(log_odds[own])
+            wrong = self.labels[rows] != self.guesses[rows]
+            log_odds[own] = _calibration(log_odds[rows], wrong, weights[rows]) @ _terms(log_odds[own])
         return 1 / (1 + np.exp(-np.maximum(log_odds, -14)))
 
 
@@ -162,13 +164,15 @@ def _terms(log_odds: np.ndarray) -> np.ndarray:
     return np.stack([log_odds, np.ones(len(log_odds)), -(np.minimum(log_odds, 0) ** 2)])
 
 
-def _calibration(log_odds: np.ndarray, wrong: np.ndarray) -> np.ndarray:
-    """The likeliest weights of `_terms` on a grid, under a prior that leaves the odds much as they are."""
-    values, places, counts = np.unique(np.round(log_odds * 3) / 3, return_inverse=True, return_counts=True)
+def _calibration(log_odds: np.ndarray, wrong: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The likeliest mixture of `_terms` on a grid, under a prior that leaves the odds much as they are."""
+    values, places = np.unique(np.round(log_odds * 3) / 3, return_inverse=True)
     axes = 1.2 ** np.arange(-12, 9), np.arange(-9, 10) / 3, [0, 0.05, 0.1, 0.2, 0.4]
     slope, shift, bend = grid = np.reshape(np.meshgrid(*axes), (3, -1))
     moved = grid.T @ _terms(values)
-    loss = np.logaddexp(0, moved) @ counts - moved @ np.bincount(places, wrong, len(values))
+    loss = np.logaddexp(0, moved) @ np.bincount(places, weights) - moved @ np.bincount(
+        places, weights * wrong
+    )
     prior = (np.log(slope) / 0.6) ** 2 + shift**2 + ((bend - 0.1) / 0.15) ** 2
     return grid[:, np.argmin(loss + prior / 2)]
 

@@ -62,7 +62,7 @@ class Teacher:
         missing = np.zeros(self.labels.shape, bool)
         for place, own in rows.items():
             missing[place, own] = [self.store.answer(row, place) is None for row in own.tolist()]
-        self.bar.total += sum(map(len, rows.values()))
+        self.bar.total = self.bar.n + sum(map(len, rows.values()))
         self.bar.update(sum(map(len, rows.values())) - int(missing.sum()))
         if missing.any():
             records = (
