@@ -11,7 +11,7 @@ from ...pipeline.prose import prose
 from ...text import state_text
 from ..fitting import scope
 from ..fitting.embedder import Embedder
-from ..fitting.heads import Heads, fit_heads, label_names
+from ..fitting.heads import Heads, fit_heads
 from ..fitting.save import write_fitted
 from .teacher import Teacher
 
@@ -29,7 +29,7 @@ class Student:
     def __init__(self, teacher: Teacher, model: str | Path, progress: bool) -> None:
         self.teacher, self.store, self.progress = teacher, teacher.store, progress
         self.embedder = Embedder(model, teacher.agent.device)
-        self._names = {one.id: self.embedder(label_names(one)) for one in teacher.questions}
+        self._names = self.embedder.names(teacher.questions)
         self._familiar: float | None = None
         self.rows: np.ndarray  # those that it learned from
         self.heads: Heads
@@ -61,11 +61,11 @@ class Student:
         """For every stored row. Those not in `rows` are unfit."""
         if self._familiar is None:  # only the first fit is to a random sample, which shows what is usual
             self._familiar = scope.least_familiarity(self.vectors(self.rows), self.heads)
-        shape, examples = self.teacher.labels.shape, scope.first_tokens(self.heads.landmarks)
+        shape = self.teacher.labels.shape
         found = Guesses(np.zeros(shape, np.int16), np.full(shape, 0.5, np.float32), np.ones(shape, bool))
         for chunk in self._chunks(rows):
             vectors = self.vectors(chunk)
-            strange = (scope.first_tokens(vectors) @ examples.T).max(1) < self._familiar
+            strange = ~scope.in_scope(vectors, self.heads, self._familiar)
             for place, p in enumerate(self.heads.probabilities(vectors).values()):
                 top = p.max(1)
                 found.labels[place, chunk], found.doubts[place, chunk] = p.argmax(1), 1 - top
