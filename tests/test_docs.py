@@ -46,8 +46,7 @@ def test_a_pages_python_runs_from_top_to_bottom(page, published, capsys):
     assert bool(capsys.readouterr().out) >= any("print(" in code for code in blocks)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_commands_use_real_flags_and_links_lead_somewhere(page):
+def assert_real_flags(page):
     for line in "\n".join(fenced(page, "sh", "console")).replace("\\\n", " ").splitlines():
         if found := re.search(r"(?:^|[ /])laya-mlx (\w[^|<>#&]*)", line):
             name, *words = shlex.split(found[1])
@@ -56,11 +55,15 @@ def test_commands_use_real_flags_and_links_lead_somewhere(page):
                 command = command.commands[words[0]]
             flags = {flag for parameter in command.params for flag in parameter.opts} | {"--help"}
             assert {word.split("=")[0] for word in words if re.match("--?[a-z]", word)} <= flags, line
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_commands_use_real_flags_and_links_lead_somewhere(page):
+    assert_real_flags(page)
     for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text(encoding="utf-8")):
         assert (page.parent / target).exists(), target
 
 
-@pytest.mark.skipif(sys.platform == "darwin", reason="the README shows float32, and a GPU rounds differently")
 def test_the_readme_shows_what_its_first_command_prints():
     [command] = [code for code in fenced(ROOT / "README.md", "sh") if "pip install -q . " in code]
     words = shlex.split(command.replace("\\\n", " ").rpartition("laya-mlx ")[2])

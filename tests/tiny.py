@@ -17,7 +17,7 @@ billing technical other
 My card was charged twice for one order and I want my money back. The app shows an error when I log in today.
 Please help, the parcel has not arrived yet. Thank you for the quick reply about my account and payment."""
 # The starter as the first release bundled it. Retraining the starter leaves this as it is.
-STUDENT_V1 = str(Path(__file__).parent / "student_v1")
+STUDENT_V1 = str(Path(__file__).parent / "release_1/starter")
 QUESTIONS = {
     "team": {
         "type": "choice",
