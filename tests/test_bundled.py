@@ -125,7 +125,7 @@ def test_the_starter_sees_a_negation(starter):
     closing = {"intent": "terminate_account"}
     assert not starter.gate("Do not close my account", starter.questions, closing, "low")
     assert starter.gate("Please close my account", starter.questions, closing, "low")
-    assert np.mean(list(negations.answered_right(starter).values())) >= 0.6  # what its card says
+    assert np.mean(list(negations.answered_right(starter).values())) >= 0.75  # what its card says
 
 
 def test_students_of_the_first_release_still_answer():

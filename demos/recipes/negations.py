@@ -165,6 +165,7 @@ _STATE_FRAMES = (
     "I don't think {} is {}|I am not saying {} is {}",
     "{} is {}|{} was {}|{} has been {}|I think {} is {}|I am saying {} is {}",
 )
+_UNRELATED = ("refund", "wants_human", "lost_or_stolen")
 _BEFORE = "||||||actually, |hi, |to be honest |sorry, |just so you know, |ok but |well, |look, |for now "
 _AFTER = (
     "||||.|.|!| please| now| today| at the moment| for this one|, thank you|, is that clear?| at this point"
@@ -197,6 +198,8 @@ def training_rows(intents: list[str], count: int = 3000) -> list[dict[str, Any]]
             frames, phrases = rng.choice([(_VERB_FRAMES, verbs), (_NOUN_FRAMES, nouns)])
             text = pick(frames[true]).format(pick(phrases))
         row: dict[str, Any] = {"text": pick(_BEFORE) + text + pick(_AFTER)}
+        # The same frames are a "no" for the nouls of other subjects, or a frame alone would mean "yes".
+        row |= dict.fromkeys(rng.sample([one for one in _UNRELATED if one != noul], 2), False)
         if noul:
             row[noul] = true
         if intent:

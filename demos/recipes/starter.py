@@ -2,6 +2,8 @@
 
 import csv
 import json
+import random
+import re
 from pathlib import Path
 from typing import Any
 
@@ -18,10 +20,15 @@ NOULS = {  # id: the NLU++ intent that labels it, and its wording
     "wants_human": ("handoff", "Does the customer want to talk to a person?"),
     "refund": ("refund", "Is the message about a refund?"),
 }
+HINTS = {  # a Banking77 text with none of these, in it or in its intent, serves as a "no"
+    "lost_or_stolen": "los[et]|st[eo]a?l|theft|thie|miss|f[io]u?nd|took|taken|rob|mug|gone|left|compromis",
+    "wants_human": "talk|speak|human|person|agent|someone|contact|call|support|represent",
+    "refund": "refund|back|reimburs|return",
+}
 WORDS = "answerdotai/ModernBERT-base"
 # The short NLU++ turns lower the limit that `distill` sets. This is what it sets for Banking77 alone.
 LEAST_FAMILIAR = 0.6
-SETTINGS = "--epochs 10 --learning-rate 2e-3 --dropout 0.15 --haystack 0.5 --validation 0.05"
+SETTINGS = "--epochs 10 --learning-rate 2e-3 --dropout 0.1 --haystack 0.5 --validation 0.05"
 
 
 def rows(data: Path, banking_part: str, nlupp_part: str) -> list[dict[str, Any]]:
@@ -29,6 +36,16 @@ def rows(data: Path, banking_part: str, nlupp_part: str) -> list[dict[str, Any]]
         {"text": row["text"]} | {name: row[intent] for name, (intent, _) in NOULS.items()}
         for row in nlupp(data, nlupp_part)
     ]
+
+
+def with_more_noes(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """NLU++'s turns are short and plain, so a tenth of Banking77 shows each noul what else people write."""
+    rng = random.Random(0)
+    for row in rows:
+        for key, hints in HINTS.items():
+            if "intent" in row and rng.random() < 0.1 and not re.search(hints, f"{row['text']} {row['intent']}", re.I):
+                row[key] = False
+    return rows
 
 
 @click.command()
@@ -47,9 +64,8 @@ def main(data: Path, work: Path) -> None:
     asked |= {name: {"type": "noul", "instructions": wording} for name, (_, wording) in NOULS.items()}
     questions, starter = write(work / "starter.json", asked), work / "starter"
     if not starter.exists():
-        train = write(
-            work / "starter-train.jsonl", rows(data, "train", "train") + negations.training_rows(labels)
-        )
+        made = with_more_noes(rows(data, "train", "train")) + negations.training_rows(labels)
+        train = write(work / "starter-train.jsonl", made)
         laya_mlx("distill", train, "-q", questions, "-o", starter, "--words", WORDS, *SETTINGS.split())
         config = json.loads((path := starter / "rl_agent_config.json").read_text(encoding="utf-8"))
         config["lexicon"]["least_familiar"] = LEAST_FAMILIAR
