@@ -53,7 +53,7 @@ class Agent(Runner):
         batch_size: int | None = None,
         calibration: str | Path | None = None,
         fallback: "Runner | str | Path | None" = None,
-        fallback_below: float = 0.9,
+        fallback_below: float | None = None,
         hooks: Any = None,
         on_predict_start: Callbacks = None,
         on_predict_end: Callbacks = None,

@@ -49,7 +49,8 @@ class Rule(laya_mlx.Agent):
             raise InputError("it is refused")
         self.calls.update(itertools.product(states, questions))
         parsed = parse_questions(questions)
-        return [{"answers": {one.id: self._one(one, state) for one in parsed}} for state in states]
+        answers = ({one.id: self._one(one, state) for one in parsed} for state in states)
+        return [{"answers": own, "usage": {"input_tokens": 1}} for own in answers]
 
     def _one(self, question, state):
         label = int(self.rule(state) == 0) if question.type == "noul" else self.rule(state)

@@ -33,6 +33,13 @@ from .shared import print_json, questions_flag
     type=click.FloatRange(0, 1, min_open=True, max_open=True),
     help="Save the thresholds that assure this precision. The model abstains under them.",
 )
+@click.option(
+    "--agreement",
+    type=float,
+    metavar="SHARE",
+    help="FILE is a decision log. Save the thresholds at which, with the logged model as --fallback, "
+    "this share of the answers are that model's.",
+)
 @click.option("--device", help="gpu or cpu.  [default: a GPU if there is one]")
 @click.option("--json", "as_json", is_flag=True, help="Print every figure as JSON.")
 def command(
@@ -50,6 +57,18 @@ def command(
     from ..training.fit import fit
     from ..training.fitting.review import as_text
 
+    given = {name: value for name, value in keywords.items() if value is not None}
+    if "agreement" in given:
+        from ..training.agreement import traffic
+
+        (log, column), reading = open_table.args, open_table.keywords
+        report = fit(
+            log, questions=questions, labels=labels, column=column, progress=True, **reading, **given
+        )
+        if as_json:
+            return print_json(report)
+        saved = f"Saved. Try: laya-mlx serve --model {shlex.quote(report['output'])} --fallback TEACHER"
+        return click.echo(f"{traffic.as_text(report)}\n\n{saved}")
     table = open_examples(*open_table.args, **open_table.keywords)
     asked = read_questions(questions) if questions else None
     columns: Any = labels
@@ -57,7 +76,6 @@ def command(
         pairs = ((given.partition("=")[0], given.split("=", 1)[-1]) for given in labels)
         columns = label_columns(labels, asked) if asked else dict(pairs)
     click.echo(f"{table.describe()}{f', and labels from {some(labels)}' * bool(labels)}.", err=True)
-    given = {name: value for name, value in keywords.items() if value is not None}
     report = fit(table, questions=asked, labels=columns, progress=True, **given)
     if as_json:
         return print_json(report)

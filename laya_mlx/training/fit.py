@@ -1,6 +1,7 @@
 """Make a model for the user's own questions from a few examples: a frozen embedder, and a head for each."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ from ..frames import some
 from ..pipeline.prose import is_all_text, prose
 from ..questions import Question, Questions, parse_questions, read_questions
 from ..text import state_text
+from .agreement.traffic import fit_traffic
 from .distill import labelled_by
 from .fitting import review
 from .fitting.embedder import DEFAULT_EMBEDDER, Embedder
@@ -43,6 +45,7 @@ def fit(
     model: str | Path = DEFAULT_EMBEDDER,
     teacher: Agent | str | Path | None = None,
     precision: float | None = None,
+    agreement: float | None = None,
     device: str | None = None,
     progress: bool = False,
     **reading: Any,
@@ -52,8 +55,15 @@ def fit(
     Without `questions`, they are inferred from the columns in `labels`, or from the second of two columns.
     With them, `labels` maps a question's id to its column. `teacher` answers wherever the table has no label.
     `precision` saves thresholds, under which the model abstains. `reading` is what `read_examples` takes.
+
+    With `agreement`, `table` is a decision log, and the thresholds say what to pass on to the logged model.
     """
     choose(device, None)
+    if agreement is not None:
+        if labels or teacher or precision or any(value not in (None, ()) for value in reading.values()):
+            raise InputError("a decision log takes no labels, teacher, precision or table's flags")
+        fit_examples = partial(fit, model=model, device=device, progress=progress)
+        return fit_traffic(table, Path(output).expanduser(), agreement, questions, device, fit_examples)
     if precision is not None and not 0 < precision < 1:
         raise InputError(f"precision must be above 0 and below 1, such as 0.95, not {precision!r}")
     output = Path(output).expanduser()

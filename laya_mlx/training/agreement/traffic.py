@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from tabulate import tabulate
 
 from ...agent import Agent
 from ...checkpoint.locate import AGENT_CONFIG
@@ -17,7 +18,7 @@ from ...errors import InputError
 from ...files import atomic_write, write_json
 from ...log import read_log
 from ...pipeline.answers import answer_probabilities
-from ...questions import Question, Questions, State, parse_questions
+from ...questions import Question, Questions, State, parse_questions, read_questions
 from ..thresholds import binomial_cdf
 from .audit import RISK
 from .teacher import label_of
@@ -46,13 +47,13 @@ def fit_traffic(
     log: Any,
     output: Path,
     agreement: float,
-    questions: Questions | None,
+    questions: Questions | str | Path | None,
     device: str | None,
-    fit: Callable[[list[Example], Path, Questions], Any],
+    fit: Callable[..., Any],
 ) -> dict[str, Any]:
     """A random half of the decisions is for `fit`, and the other half sets the thresholds."""
     check_agreement(agreement)
-    asked, states, answers = _read(log, questions)
+    asked, states, answers = _read(log, None if questions is None else read_questions(questions))
     parsed = parse_questions(asked)
     taught, held = np.array_split(np.random.default_rng(0).permutation(len(states)), 2)
     examples = [
@@ -67,7 +68,7 @@ def fit_traffic(
     ]
     risk = RISK / sum(1 + (question.type == "noul") for question in parsed)
     with atomic_write(output) as draft:
-        fit(examples, draft, asked)
+        fit(examples, draft, questions=asked)
         student = Agent(draft, device)
         guesses = [one["answers"] for one in student.predict_batch([states[row] for row in held], asked)]
         found = {}
@@ -146,3 +147,22 @@ def _read(log: Any, given: Questions | None) -> tuple[dict[Any, Any], list[State
 def _wording(spec: Any) -> str:
     """The order of a question's keys does not count; that of its options does."""
     return json.dumps(sorted(spec.items()))
+
+
+def as_text(report: dict[str, Any]) -> str:
+    rows, notes = [], []
+    for key, found in report["questions"].items():
+        seen = ", ".join(f"{share:.1%} of {name}" for name, share in found["agreement"].items())
+        rows.append([repr(key), f"{found['passed_on']:.1%}", seen])
+        notes += [
+            f"\n{key!r} has {count:,} held-out {name}, and needs {found['needed']:,}: log more traffic."
+            for name, count in found["held_out"].items()
+            if count < found["needed"]
+        ]
+    table = tabulate(
+        rows, ["question", "passed on", "agreement on held-out decisions"], disable_numparse=True
+    )
+    promise = (
+        f"With 95% confidence, every agreement on such traffic is at least {100 * report['agreement']:g}%"
+    )
+    return f"{table}\n{promise}.{''.join(notes)}"
