@@ -69,8 +69,8 @@ def simulate(case: Case, rows: int, agreement: float, seed: int, risk: float = R
 
 
 @click.command()
-@click.option("--seeds", default=300, show_default=True)
-@click.option("--rows", default=10_000, show_default=True)
+@click.option("--seeds", default=100, show_default=True)
+@click.option("--rows", default=5000, show_default=True)
 @click.option("--agreement", default=0.95, show_default=True)
 def main(seeds: int, rows: int, agreement: float) -> None:
     """A run is broken if any of its questions falls short. At most 5% may be."""

@@ -151,7 +151,8 @@ class Audit:
         """The student's own, corrected by the labels so far: for a noul, each answer's by itself."""
         log_odds, drawn = self._log_odds.copy(), self.labels != OPEN
         # Rows that were picked for being hard mislead about the rest, so they fade as drawn ones come in.
-        weights = np.where(self._earlier, 0.4**self._rounds, 1)
+        # Only a noul needs them to start with, for the tail where its rare answers hide.
+        weights = np.where(self._earlier, self.noul * 0.4**self._rounds, 1)
         for own in (self.guesses == 0, self.guesses == 1) if self.noul else (self.guesses >= 0,):
             rows = own & drawn
             wrong = self.labels[rows] != self.guesses[rows]
