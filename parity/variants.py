@@ -43,9 +43,9 @@ def _narrow_window(model: Model) -> Model:
 
 class _GeluInHead(Model):
     def head_mlp(self, name: str, x: mx.array, attended: mx.array) -> mx.array:
-        x = x + self._linear(attended, name + "self_attn.out_proj.")
+        x = self.ops.add(x, self._linear(attended, name + "self_attn.out_proj."))
         hidden = self.ops.gelu(self._linear(self._biased_norm(x, name + "norm2."), name + "linear1."))
-        return x + self._linear(hidden, name + "linear2.")
+        return self.ops.add(x, self._linear(hidden, name + "linear2."))
 
 
 MISTAKES: dict[str, Callable[[Model], Model]] = {

@@ -1,6 +1,7 @@
 """Packing, the device's operations and the precision never change an answer beyond rounding."""
 
-from dataclasses import replace
+import copy
+import math
 
 import mlx.core as mx
 import numpy as np
@@ -16,9 +17,10 @@ from laya_mlx.checkpoint.write import convert
 from laya_mlx.engine import gpu
 from laya_mlx.engine.cuda import CudaRunner
 from laya_mlx.engine.device import has_gpu
-from laya_mlx.engine.linux_cpu import ops as cpu
+from laya_mlx.engine.linux_cpu import numerics
 from laya_mlx.engine.linux_cpu.blas import cpu_quota
-from laya_mlx.engine.linux_cpu.parallel import ParallelModel, ParallelOps
+from laya_mlx.engine.linux_cpu.ops import CpuOps
+from laya_mlx.engine.linux_cpu.runner import CpuRunner
 from laya_mlx.engine.model_runner import ModelRunner
 from laya_mlx.engine.packing import Policy, balance, group
 from laya_mlx.model.heads import Model
@@ -50,11 +52,11 @@ def placed(checkpoint, policy, ops=None, dtype="float32"):
     """An agent on other operations. Stock ones run on a GPU, where there is one."""
     agent = laya_mlx.load(checkpoint, dtype=dtype, exact_dtype=True)
     runner, ops = agent.model_runner, ops or Ops(DEVICE)
-    model = (ParallelModel if isinstance(ops, cpu.CpuOps) else Model)(
-        runner.model.config, runner.model.weights, ops
-    )
-    if isinstance(ops, ParallelOps):
-        agent.model_runner = replace(runner, model=model, policy=policy, ops=ops)
+    model = Model(runner.model.config, runner.model.weights, ops)
+    if isinstance(ops, CpuOps):
+        blas = copy.copy(runner.blas)
+        blas.threads, blas.small_kernels = ops.cores, ops.tiles
+        agent.model_runner = CpuRunner(model, runner.embeddings, policy, runner.dtype, blas)
     else:
         agent.model_runner = ModelRunner(model, runner.embeddings, policy, runner.dtype)
     return agent
@@ -83,7 +85,7 @@ def test_packing_never_changes_an_answer(checkpoint, plain, lengths, max_padding
     packed = placed(
         checkpoint,
         Policy(600, max_padding),
-        gpu.GpuOps(DEVICE) if threads is None or has_gpu() else ParallelOps(threads),
+        gpu.GpuOps(DEVICE) if threads is None or has_gpu() else CpuOps(threads),
     )
     np.testing.assert_allclose(odds(packed, rows), odds(plain, rows), atol=1e-4)
 
@@ -99,14 +101,14 @@ def test_the_gpus_policy_holds_in_half_precision(checkpoint, plain, banded, dtyp
 
 @linux_cpu
 @pytest.mark.parametrize(
-    "lengths", [[40], [99], [230], [330], [300, 20], [70, 9, 9], [40, 30, 30, 30], [90, 80, 70, 60, 60]]
+    "lengths", [[35], [40], [99], [230], [330], [300, 20], [70, 9, 9], [40, 30, 30, 30], [90, 80, 70, 60, 60]]
 )
 @pytest.mark.parametrize("threads", [(1, True), (2, False), (2, True), (3, True)])
 @pytest.mark.parametrize("quantize", [False, True])
-def test_a_wide_model_shares_out_by_rows_tokens_heads_or_weights(wide, tmp_path, lengths, threads, quantize):
+def test_a_wide_model_shares_out_by_rows_or_by_weights(wide, tmp_path, lengths, threads, quantize):
     convert(Checkpoint(wide), tmp_path / "copy", "float16", quantize)
     shared, stock = (
-        placed(tmp_path / "copy", Policy(600, 32), ops) for ops in (ParallelOps(*threads), cpu.CpuOps())
+        placed(tmp_path / "copy", Policy(600, 32), ops) for ops in (CpuOps(*threads), Ops(banded=True))
     )
     np.testing.assert_allclose(odds(shared, rows_of(lengths)), odds(stock, rows_of(lengths)), atol=1e-4)
 
@@ -165,12 +167,21 @@ def test_huge_head_activations_do_not_overflow_float16(tmp_path):
     assert got.act == wanted.act
 
 
-@linux_cpu
-def test_the_cpus_polynomials_are_close_everywhere():
-    x = mx.array(np.r_[np.linspace(-12, 12, 20_001), -3e4, 3e4, -1e12, 1e12].astype(np.float32))
-    np.testing.assert_allclose(cpu.CpuOps().gelu(x), Ops().gelu(x), atol=3e-6, rtol=1e-6)
-    z = np.r_[np.linspace(0, 120, 20_001), 1e4, 1e30].astype(np.float32)
-    np.testing.assert_allclose(cpu.falloff(mx.array(z) * cpu.LOG2_E), np.exp(-z), atol=3e-7)
+def test_the_cpus_gelu_is_close_everywhere():
+    x = np.r_[np.linspace(-12, 12, 20_001), -3e4, 3e4, -1e12, 1e12].astype(np.float32)
+    exact = [value * math.erfc(-value / 2**0.5) / 2 for value in x.tolist()]
+    np.testing.assert_allclose(numerics.gelu(x), exact, atol=5e-7, rtol=3e-7)
+
+
+@pytest.mark.parametrize("spread", [1, 15, 3000])
+def test_the_cpus_softmax_holds_for_any_scores(spread):
+    """The largest score may be a hidden key's, and a query's scores may all be far below zero."""
+    rng = np.random.default_rng(0)
+    scores = (spread * (rng.standard_normal((2, 40, 30)) + rng.standard_normal(30))).astype(np.float32)
+    visible = rng.random((40, 30)) < 0.5
+    wanted = softmax(np.where(visible, scores.astype(float), -np.inf).swapaxes(1, 2)).swapaxes(1, 2)
+    totals = numerics.exponentiate(scores, visible)
+    np.testing.assert_allclose(scores / totals, wanted, atol=2e-6)
 
 
 @pytest.mark.parametrize(

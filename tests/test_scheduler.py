@@ -200,8 +200,8 @@ def test_a_forked_child_fails_clearly_and_exits(checkpoint):
 def test_ctrl_c_drops_the_rest_of_a_long_call(checkpoint):
     body = """
         runner = agent.model_runner
-        passes, run = [], runner.graph
-        runner.graph = lambda rows: passes.append(len(rows)) or print('busy', flush=True) or run(rows)
+        passes, run = [], runner.evaluate
+        runner.evaluate = lambda rows: passes.append(len(rows)) or print('busy', flush=True) or run(rows)
         try:
             agent.predict(' '.join(map(str, range(40000))), Q)
         except KeyboardInterrupt:

@@ -43,7 +43,11 @@ def with_more_noes(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
     rng = random.Random(0)
     for row in rows:
         for key, hints in HINTS.items():
-            if "intent" in row and rng.random() < 0.1 and not re.search(hints, f"{row['text']} {row['intent']}", re.I):
+            if (
+                "intent" in row
+                and rng.random() < 0.1
+                and not re.search(hints, f"{row['text']} {row['intent']}", re.I)
+            ):
                 row[key] = False
     return rows
 

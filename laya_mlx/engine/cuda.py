@@ -9,8 +9,9 @@ from collections.abc import Sequence
 import mlx.core as mx
 
 from ..model.batch import Batch, Sizes
-from ..model.ops import band
+from ..model.ops import GROUP, Matrix, Quantized, band
 from ..types import Row
+from .gpu import GpuOps
 from .model_runner import ModelRunner
 from .packing import Policy
 
@@ -32,11 +33,19 @@ class FewSizes(Sizes):
         return _round_up(rows, 1, 1), self.items(longest)
 
 
+class CudaOps(GpuOps):
+    def linear(self, x: mx.array, weight: Matrix, add: mx.array | None = None) -> mx.array:
+        """8-bit matrices are unpacked for each product, since MLX takes minutes to compile its own kernel."""
+        if isinstance(weight, Quantized):
+            weight = mx.dequantize(*weight, group_size=GROUP, bits=8, stream=self.device)
+        return super().linear(x, weight, add)
+
+
 class CudaRunner(ModelRunner):
     def batch(self, groups: Sequence[Sequence[Row]]) -> Batch:
         """Masks are made additive here, once. MLX would in every layer, and not fuse one with a window."""
         config, on = self.model.config, self.model.ops.device
-        batch = Batch.of(groups, config, on, FewSizes())
+        batch = Batch.of(groups, config, FewSizes())
         seen, hidden = mx.array(0, self.dtype), mx.array(_HIDDEN, self.dtype)
         for group in batch.tokens.groups:
             rows, length = group.shape

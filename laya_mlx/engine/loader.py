@@ -14,7 +14,8 @@ from ..model.ops import Ops
 from . import cuda, gpu, scheduler
 from .device import has_gpu
 from .linux_cpu.blas import openblas
-from .linux_cpu.parallel import parallel_runner
+from .linux_cpu.ops import CpuOps
+from .linux_cpu.runner import CpuRunner
 from .model_runner import ModelRunner
 from .packing import cpu_policy
 
@@ -27,14 +28,17 @@ def _load(checkpoint: Checkpoint, device: str, dtype: mx.Dtype) -> Generator[Non
     config, embeddings = checkpoint.config, Embeddings(checkpoint)
     with embeddings.file.unchanged():
         weights = yield from _place(read_weights(checkpoint), dtype, getattr(mx, device))
+    if device == "gpu" and mx.cuda.is_available():
+        model: Model = gpu.OverlappedModel(config, weights, cuda.CudaOps(mx.gpu))
+        return cuda.CudaRunner(model, embeddings, cuda.POLICY, dtype)
     if device == "gpu":
-        model = gpu.OverlappedModel(config, weights, gpu.GpuOps(mx.gpu))
-        if mx.cuda.is_available():
-            return cuda.CudaRunner(model, embeddings, cuda.POLICY, dtype)
-        return ModelRunner(model, embeddings, gpu.POLICY, dtype)
+        return ModelRunner(
+            gpu.OverlappedModel(config, weights, gpu.GpuOps(mx.gpu)), embeddings, gpu.POLICY, dtype
+        )
     # The Linux path is written with Python's operators, which go to a GPU if MLX has one.
     if dtype == mx.float32 and (blas := openblas()) and not has_gpu():
-        return parallel_runner(config, weights, embeddings, blas)
+        model = Model(config, weights, CpuOps(blas.threads, blas.small_kernels))
+        return CpuRunner(model, embeddings, cpu_policy(config.width, blas.threads), dtype, blas)
     return ModelRunner(Model(config, weights, Ops()), embeddings, cpu_policy(config.width), dtype)
 
 

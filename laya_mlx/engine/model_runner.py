@@ -47,21 +47,16 @@ class ModelRunner:
     def graph(self, rows: Sequence[Row]) -> Logits:
         """One pass over `rows`, which come longest first."""
         lengths = [len(row.ids) for row in rows]
-        model = self.model_for(lengths)
+        model = self.model
         batch = self.batch([rows[part] for part in group(lengths, self.policy.max_padding)])
         return model(self.embeddings(batch.ids, self.dtype, model.ops.device), batch)
 
     def batch(self, groups: Sequence[Sequence[Row]]) -> Batch:
-        return Batch.of(groups, self.model.config, self.model.ops.device)
-
-    def model_for(self, lengths: Sequence[int]) -> Model:
-        return self.model
+        return Batch.of(groups, self.model.config)
 
     def summed_states(self, rows: Sequence[Ids]) -> np.ndarray:
         """[rows, width]: the encoder's final states, summed over each row's tokens."""
         lengths = [len(row) for row in rows]
-        model = self.model_for(lengths)
-        device = model.ops.device
-        x = self.embeddings(np.concatenate(rows), self.dtype, device)
-        x = model.encode(x, Layout([[length] for length in lengths], device)).astype(mx.float32, device)
+        x = self.embeddings(np.concatenate(rows), self.dtype, self.model.ops.device)
+        x = self.model.ops.float32(self.model.encode(x, Layout([[length] for length in lengths])))
         return np.add.reduceat(np.array(x), np.cumsum([0, *lengths[:-1]]))

@@ -1,6 +1,6 @@
 """Rows as the model takes them: tokens end to end, and groups of rows for attention."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain, cycle, islice, pairwise
 
@@ -28,6 +28,7 @@ EXACT = Sizes()
 class Group:
     """Rows that share one attention call, padded to the longest by repeating a real item."""
 
+    lengths: Sequence[int]
     shape: tuple[int, int]  # rows, longest
     take: slice | mx.array  # its items among the packed ones: a slice where there is no padding
     real: mx.array | None  # [rows, 1, 1, longest], where there is padding
@@ -41,11 +42,11 @@ class Group:
 
 
 class Layout:
-    """Moves between packed items, [items, width], and groups of rows, [rows, heads, longest, head size]."""
+    """Where a batch's packed items stand in its groups of rows."""
 
-    def __init__(self, groups: Sequence[Sequence[int]], device: mx.DeviceType, sizes: Sizes = EXACT) -> None:
+    def __init__(self, groups: Sequence[Sequence[int]], sizes: Sizes = EXACT) -> None:
         """`groups` holds the lengths of each group's rows."""
-        self.device, self.groups = device, []
+        self.groups: list[Group] = []
         self.size = sizes.items(sum(map(sum, groups)))
         real, start = [], 0
         for lengths in groups:
@@ -53,11 +54,11 @@ class Layout:
             counts, places = np.array(lengths)[:, None], np.arange(longest)
             seen: np.ndarray = places < counts
             if rows == len(lengths) and seen.all():
-                self.groups.append(Group(shape, slice(start, start + seen.size), None))
+                self.groups.append(Group(lengths, shape, slice(start, start + seen.size), None))
             else:
                 take = start + counts.cumsum()[:, None] - counts + np.minimum(places, counts - 1)
                 visible = mx.array(_repeated(seen, rows)[:, None, None])
-                self.groups.append(Group(shape, _indices(_repeated(take, rows).ravel()), visible))
+                self.groups.append(Group(lengths, shape, _indices(_repeated(take, rows).ravel()), visible))
             real += [seen.ravel(), np.zeros(rows * longest - seen.size, bool)]
             start += sum(lengths)
         kept = np.concatenate(real)
@@ -67,26 +68,6 @@ class Layout:
         ):  # a lone row is padded where it lies
             self.groups[0].take, whole = slice(0, self.size), True
         self.real = None if whole else _indices(_repeated(np.flatnonzero(kept), self.size))
-
-    def split(self, x: mx.array, head_size: int) -> list[mx.array]:
-        on = self.device
-        return [
-            self._items(x, group.take)
-            .reshape(*group.shape, -1, head_size, stream=on)
-            .swapaxes(1, 2, stream=on)
-            for group in self.groups
-        ]
-
-    def join(self, groups: Iterable[mx.array]) -> mx.array:
-        on = self.device
-        flat = [x.swapaxes(1, 2, stream=on).reshape(-1, x.shape[1] * x.shape[3], stream=on) for x in groups]
-        x = mx.concatenate(flat, stream=on) if len(flat) > 1 else flat[0]
-        return x if self.real is None else self._items(x, self.real)
-
-    def _items(self, x: mx.array, take: slice | mx.array) -> mx.array:
-        if not isinstance(take, slice):
-            return mx.take(x, take, axis=0, stream=self.device)
-        return x if take == slice(0, len(x)) else mx.split(x, [take.start, take.stop], stream=self.device)[1]
 
 
 @dataclass
@@ -103,9 +84,7 @@ class Batch:
     option_share: mx.array  # [rows, 1]: the number of options, over 255
 
     @classmethod
-    def of(
-        cls, groups: Sequence[Sequence[Row]], config: Config, device: mx.DeviceType, sizes: Sizes = EXACT
-    ) -> "Batch":
+    def of(cls, groups: Sequence[Sequence[Row]], config: Config, sizes: Sizes = EXACT) -> "Batch":
         rows = list(chain.from_iterable(groups))
         lengths = np.array([len(row.ids) for row in rows])
         options = np.array([len(row.markers) for row in rows])
@@ -115,8 +94,8 @@ class Batch:
         places = np.arange(max(2, options.max()))
         used: np.ndarray = places < options[:, None]
         counted = np.maximum(options, 2).astype(np.float32)[:, None]
-        tokens = Layout([[len(row.ids) for row in group] for group in groups], device, sizes)
-        picked = Layout([[len(row.markers) + 1 for row in group] for group in groups], device, sizes)
+        tokens = Layout([[len(row.ids) for row in group] for group in groups], sizes)
+        picked = Layout([[len(row.markers) + 1 for row in group] for group in groups], sizes)
         ids = np.fromiter(chain.from_iterable(row.ids for row in rows), np.int32, lengths.sum())
         if config.parallel_options:
             for group, members in zip(tokens.groups, groups, strict=True):

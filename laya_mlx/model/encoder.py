@@ -47,12 +47,12 @@ class Encoder:
         local = config.local[index]
         theta, reach = (config.local_theta, config.reach) if local else (config.global_theta, None)
         attended = []
-        for group, x in zip(layout.groups, layout.split(qkv, config.head_size), strict=True):
+        for group, x in zip(layout.groups, ops.to_groups(qkv, layout, config.head_size), strict=True):
             qk, v = ops.split_heads(x, 2, 1)  # [rows, heads, length, head size]
             # Positions restart in each row, so its neighbours cannot shift it.
             q, k = ops.split_heads(ops.rope(qk, theta, group.positions), 1, 1)
             attended.append(ops.attend(q, k, v, *group.sight(reach)))
-        return layout.join(attended)
+        return ops.from_groups(attended, layout)
 
     def mlp(self, index: int, x: mx.array, attended: mx.array) -> mx.array:
         """Add attention's output to the residual stream, and then the gated MLP's."""

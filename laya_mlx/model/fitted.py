@@ -26,7 +26,7 @@ def read_once(model: Encoder, embeddings: mx.array, batch: Batch) -> tuple[mx.ar
         return model.weights[FITTED + name]
 
     def product(x: mx.array, name: str) -> mx.array:
-        return model.ops.linear(x, tensor(name))
+        return mx.asarray(model.ops.linear(x, tensor(name)))
 
     standard = mx.multiply(mx.subtract(vectors, tensor("centre"), stream=on), tensor("scale"), stream=on)
     views = _unit(standard.reshape(len(vectors), VIEWS, -1, stream=on), on)
@@ -46,13 +46,13 @@ def _embed(model: Encoder, embeddings: mx.array, batch: Batch) -> tuple[mx.array
     layers keep a text's subject; its tone and its exact words show best further down.
     """
     ops, on, layers = model.ops, model.ops.device, len(model.config.local)
-    x = words = middle = model._norm(embeddings, "embeddings.norm")
+    x = words = middle = model.embedding_norm(embeddings)
     for index in range(layers):
         x = model.layer(index, x, batch.tokens)
         if index < layers * 3 // 4:
             middle = x
-    last = model._norm(x, "final_norm").astype(mx.float32, on)
-    states = [last, model._norm(middle, "final_norm").astype(mx.float32, on), words.astype(mx.float32, on)]
+    last = ops.float32(model.final_norm(x))
+    states = [last, ops.float32(model.final_norm(middle)), ops.float32(words)]
 
     starts = ops.take(batch.picks, batch.firsts)
     ends = ops.take(batch.picks, mx.add(batch.firsts, 1, stream=on))

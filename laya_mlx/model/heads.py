@@ -24,7 +24,7 @@ class Model(Encoder):
             x = self.head_layer(index, x, batch)
         if not self.config.head_layers:
             x = ops.take(x, batch.picks)
-        x = x.astype(mx.float32, ops.device)  # few tokens are left, and action logits reach the thousands
+        x = ops.float32(x)  # few tokens are left, and action logits reach the thousands
         logits = self.scorer(x, batch)
         return logits, self.act_head(ops.take(x, batch.firsts), logits, batch)
 
@@ -47,13 +47,12 @@ class Model(Encoder):
 
     def head_attention(self, q: mx.array, kv: mx.array, queries: Layout, keys: Layout) -> mx.array:
         """No positions and no window: each query sees its whole row."""
-        size, attended = self.config.decision_head_size, []
-        for group, asking, pair in zip(
-            keys.groups, queries.split(q, size), keys.split(kv, size), strict=True
-        ):
-            k, v = self.ops.split_heads(pair, 1, 1)
-            attended.append(self.ops.attend(asking, k, v, group.real))
-        return queries.join(attended)
+        ops, size, attended = self.ops, self.config.decision_head_size, []
+        askers, pairs = ops.to_groups(q, queries, size), ops.to_groups(kv, keys, size)
+        for group, asking, pair in zip(keys.groups, askers, pairs, strict=True):
+            k, v = ops.split_heads(pair, 1, 1)
+            attended.append(ops.attend(asking, k, v, group.real))
+        return ops.from_groups(attended, queries)
 
     def head_mlp(self, name: str, x: mx.array, attended: mx.array) -> mx.array:
         ops = self.ops
@@ -64,7 +63,7 @@ class Model(Encoder):
     def scorer(self, x: mx.array, batch: Batch) -> mx.array:
         """One logit at each option's marker."""
         hidden = self.ops.gelu(self._linear(self._biased_norm(x, "scorer.0."), "scorer.1."))
-        scores = mx.take(self._linear(hidden, "scorer.3."), batch.slots, stream=self.ops.device)
+        scores = mx.take(mx.asarray(self._linear(hidden, "scorer.3.")), batch.slots, stream=self.ops.device)
         return mx.where(batch.used, scores, UNUSED, stream=self.ops.device)
 
     def act_head(self, firsts: mx.array, logits: mx.array, batch: Batch) -> mx.array:
@@ -84,7 +83,7 @@ class Model(Encoder):
             batch.option_share,
         ]
         hidden = self.ops.gelu(self._linear(mx.concatenate(features, axis=1, stream=on), "act_head.0."))
-        return self._linear(hidden, "act_head.2.")
+        return mx.asarray(self._linear(hidden, "act_head.2."))
 
     def _linear(self, x: mx.array, name: str) -> mx.array:
         return self.ops.linear(x, self.weights[name + "weight"], self.weights[name + "bias"])

@@ -5,12 +5,14 @@ switching it for a pass, would tie this model to whatever the host program's oth
 """
 
 import math
+from collections.abc import Iterable
 from functools import lru_cache
-from itertools import accumulate
 from typing import Any, NamedTuple
 
 import mlx.core as mx
 import numpy as np
+
+from .batch import Layout
 
 GROUP = 64
 
@@ -51,10 +53,26 @@ class Ops:
             return x
         return mx.split(x, [part.start, part.stop], stream=self.device)[1]
 
-    def split_heads(self, x: mx.array, *shares: int) -> list[mx.array]:
-        """Cut [rows, heads, length, size] along its heads, in the ratio of `shares`."""
-        unit = x.shape[1] // sum(shares)
-        return list(mx.split(x, [unit * end for end in accumulate(shares[:-1])], axis=1, stream=self.device))
+    def float32(self, x: mx.array) -> mx.array:
+        return x.astype(mx.float32, self.device)
+
+    def to_groups(self, x: mx.array, layout: Layout, head_size: int) -> list[mx.array]:
+        """From packed items, [items, width], to [rows, heads, longest, head size] for each group of rows."""
+        on, grouped = self.device, []
+        for group in layout.groups:
+            items = self.rows(x, group.take) if isinstance(group.take, slice) else self.take(x, group.take)
+            grouped.append(items.reshape(*group.shape, -1, head_size, stream=on).swapaxes(1, 2, stream=on))
+        return grouped
+
+    def from_groups(self, grouped: Iterable[mx.array], layout: Layout) -> mx.array:
+        on = self.device
+        flat = [x.swapaxes(1, 2, stream=on).reshape(-1, x.shape[1] * x.shape[3], stream=on) for x in grouped]
+        x = mx.concatenate(flat, stream=on) if len(flat) > 1 else flat[0]
+        return x if layout.real is None else self.take(x, layout.real)
+
+    def split_heads(self, x: mx.array, first: int, second: int) -> list[mx.array]:
+        """Cut [rows, heads, length, size] in two along its heads, in the ratio `first` to `second`."""
+        return list(mx.split(x, [x.shape[1] * first // (first + second)], axis=1, stream=self.device))
 
     def linear(self, x: mx.array, weight: Matrix, add: mx.array | None = None) -> mx.array:
         """x @ weight.T + add, where `add` is a bias or the residual stream."""

@@ -55,7 +55,11 @@ class Trainer:
         """Empties `weights`, so that the starting values are freed by the first update."""
         self.config, self.device = config, getattr(mx, device)
         self.blas = openblas() if device == "cpu" else None
-        self.ops = CpuGradientOps() if self.blas and not has_gpu() else GradientOps(self.device, banded=True)
+        self.ops = (
+            CpuGradientOps(banded=True)
+            if self.blas and not has_gpu()
+            else GradientOps(self.device, banded=True)
+        )
         self.max_padding = gpu.POLICY.max_padding if device == "gpu" else 0
         self.optimizer = RowAdamW(settings.weight_decay)
         self.weights: Arrays = {}
@@ -105,7 +109,7 @@ class Trainer:
     def _batch(self, rows: Sequence[TrainingRow]) -> Batch:
         plain = [row.row for row in rows]
         groups = [plain[part] for part in group([len(row.ids) for row in plain], self.max_padding)]
-        return Batch.of(groups, self.config, self.device)
+        return Batch.of(groups, self.config)
 
     def _model(self, traced: Arrays) -> Model:
         return Model(self.config, self.frozen | self.weights | traced, self.ops)

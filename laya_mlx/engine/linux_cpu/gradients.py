@@ -1,81 +1,81 @@
-"""The CPU's operations with derivatives written out, which is faster than differentiating their chains."""
+"""For training: stock operations, with NumPy in place of the slow ones, and their derivatives."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import mlx.core as mx
 import numpy as np
 
-from ...model.ops import Matrix
-from .ops import LOG2_E, CpuOps, decay, falloff, tails
-
-_plain = CpuOps()
-
-
-def _row_sums(x: mx.array, scale: float = 1.0) -> mx.array:
-    return x @ mx.array(np.full((x.shape[-1], 1), scale, np.float32))
+from ...model.ops import Matrix, Ops
+from . import numerics
+from .ops import to_mlx
 
 
-def _differentiable(forward: Any, backward: Any) -> Any:
-    function: Any = mx.custom_function(forward)
-    function.vjp(backward)
-    return function
+def _in_numpy(forward: Callable[..., tuple[np.ndarray, Callable]], x: mx.array) -> mx.array:
+    """`forward` gives its result, and the function from that result's gradient to its input's."""
+    y, backward = forward(np.asarray(x))
+    function: Any = mx.custom_function(lambda _: to_mlx(y))
+    function.vjp(lambda _, grad, __: to_mlx(backward(np.asarray(grad))))
+    return function(x)
 
 
-def _product_back(inputs: Any, grad: mx.array, _: Any) -> Any:
+def _gelu(x: np.ndarray) -> tuple[np.ndarray, Callable]:
+    below = numerics.twice_normal_cdf(x) * 0.5
+
+    def backward(grad: np.ndarray) -> np.ndarray:
+        density = np.exp(np.square(x).clip(0, 100) * -0.5) * (2 * math.pi) ** -0.5
+        return (density * x + below) * grad
+
+    return below * x, backward
+
+
+@mx.custom_function
+def _product(x: mx.array, weight: mx.array) -> mx.array:
+    return x @ weight.T
+
+
+@_product.vjp
+def _(inputs: Any, grad: mx.array, __: Any) -> Any:
     x, weight = inputs
     return grad @ weight, grad.T @ x  # laid out as the weight is, which keeps the optimiser vectorised
 
 
-def _gelu_back(x: mx.array, grad: mx.array, _: Any) -> mx.array:
-    size = mx.abs(x)
-    below = 0.5 + (0.5 - 0.5 / tails(size)) * x / (size + 1e-20)
-    density = falloff(mx.square(x) * (LOG2_E / 2)) * (2 * math.pi) ** -0.5
-    return (density * x + below) * grad
-
-
-def _standardise(x: mx.array, eps: mx.array) -> tuple[mx.array, mx.array]:
-    x = x - _row_sums(x, 1 / x.shape[1])
-    scale = mx.rsqrt(_row_sums(mx.square(x), 1 / x.shape[1]) + eps)
-    return x * scale, scale
-
-
-def _standardise_back(inputs: Any, grads: Any, outputs: Any) -> Any:
-    (y, scale), grad, share = outputs, grads[0], 1 / inputs[0].shape[1]
-    return (grad - _row_sums(grad, share) - y * _row_sums(grad * y, share)) * scale, mx.zeros(())
-
-
-def _softmax(scores: mx.array) -> mx.array:
-    weights = decay(scores)
-    return weights * mx.reciprocal(weights.sum(axis=-2, keepdims=True))
-
-
-def _softmax_back(_: Any, grad: mx.array, p: mx.array) -> mx.array:
-    return (grad - (grad * p).sum(axis=-2, keepdims=True)) * p * (1 / LOG2_E)
-
-
-_product = _differentiable(lambda x, weight: x @ weight.T, _product_back)
-_gelu = _differentiable(_plain.gelu, _gelu_back)
-_standardised = _differentiable(_standardise, _standardise_back)
-_probabilities = _differentiable(_softmax, _softmax_back)
-
-
-class CpuGradientOps(CpuOps):
+class CpuGradientOps(Ops):
     def linear(self, x: mx.array, weight: Matrix, add: mx.array | None = None) -> mx.array:
-        return _product(x, weight) if add is None else _product(x, weight) + add
+        y: Any = _product(x, weight)
+        return y if add is None else y + add
 
     def norm(self, x: mx.array, weight: mx.array, bias: mx.array | None, eps: float) -> mx.array:
-        y = _standardised(x, mx.array(eps))[0] * weight
+        def standardise(x: np.ndarray) -> tuple[np.ndarray, Callable]:
+            y, scale = numerics.standardise(x, eps)
+
+            def backward(grad: np.ndarray) -> np.ndarray:
+                along = np.einsum("tw,tw->t", grad, y)[:, None] / y.shape[1]
+                return (grad - grad.mean(axis=1, keepdims=True) - y * along) * scale
+
+            return y, backward
+
+        y = _in_numpy(standardise, x) * weight
         return y if bias is None else y + bias
 
     def gelu(self, x: mx.array) -> mx.array:
-        return _gelu(x)
+        return _in_numpy(_gelu, x)
 
-    def rotate(self, x: mx.array, theta: float, turn: int = 1) -> mx.array:
-        turned = _differentiable(
-            lambda x: _plain.rotate(x, theta, turn), lambda _, grad, __: _plain.rotate(grad, theta, -turn)
-        )
-        return turned(x)
+    def rope(self, x: mx.array, theta: float, positions: mx.array | None = None) -> mx.array:
+        places = None if positions is None else np.asarray(positions)
 
-    def weigh(self, scores: mx.array, v: mx.array) -> mx.array:
-        return _probabilities(scores).swapaxes(2, 3) @ v
+        def rotate(x: np.ndarray, turn: int = 1) -> np.ndarray:
+            return numerics.rotate(x, theta, places, turn)
+
+        return _in_numpy(lambda x: (rotate(x), lambda grad: rotate(grad, -1)), x)
+
+    def attention_kernel(self, q: mx.array, k: mx.array, v: mx.array, **settings: Any) -> mx.array:
+        visible = None if settings["mask"] is None else np.asarray(settings["mask"]).swapaxes(-1, -2)
+
+        def softmax(scores: np.ndarray) -> tuple[np.ndarray, Callable]:
+            p = scores.copy()
+            p /= numerics.exponentiate(p, visible)
+            return p, lambda grad: (grad - np.einsum("rhkq,rhkq->rhq", grad, p)[:, :, None]) * p
+
+        return _in_numpy(softmax, k @ (q * settings["scale"]).swapaxes(2, 3)).swapaxes(2, 3) @ v

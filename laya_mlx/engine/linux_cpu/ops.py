@@ -1,161 +1,203 @@
-"""Float32 operations for MLX's Linux CPU build, where `exp`, `erf` and reductions run one value at a time.
+"""The model's operations for MLX's Linux CPU build, whose wheel has no vector instructions past SSE.
 
-Plain arithmetic there is vectorised and works in place, so these are chains of it. They need no compiler.
+MLX multiplies, through OpenBLAS, and NumPy does what lies between the products. States are NumPy arrays of
+the model's shapes that lie in memory feature by feature. A core then takes a run of a matrix's rows, reads
+only those weights, and its results join the others' end to end.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import lru_cache
+from itertools import product
+from typing import Any
 
 import mlx.core as mx
 import numpy as np
 
+from ...model.batch import Layout
 from ...model.ops import GROUP, Matrix, Ops, Quantized, band
+from ..packing import shares
+from . import numerics, thread_pool
 
-LOG2_E = 1.4426950408889634
-_POWER = (-0.00132669704, 0.00967545975, -0.0555074262, 0.240221218, -0.693146949, 1.00000007)
-_ROUND = 1.5 * 2**23 + 127  # a float this large is whole, and its low bits hold the biased exponent
-# Twice the normal tail is 1 / (1 + polynomial)**16: Abramowitz and Stegun 26.2.19, highest power first.
-_TAIL = (5.383e-6, 4.88906e-5, 3.80036e-5, 3.2776263e-3, 2.11410061e-2, 4.9867347e-2)
-_HIDDEN = -1e4
-_BLOCK = 200_000  # attention scores at a time
-_SMALL = 4096  # below this many values, one slow operation beats a chain of fast ones
-
-
-def decay(scores: mx.array) -> mx.array:
-    """The unnormalised softmax, over axis -2, of scores that were multiplied by LOG2_E."""
-    return falloff(scores.max(axis=-2, keepdims=True) - scores)
-
-
-def falloff(u: mx.array) -> mx.array:
-    """2**-u for u >= 0, within 2e-7: a whole power, built from its bits, times a polynomial in the rest."""
-    u = mx.minimum(u, 80.0)
-    whole = _ROUND - u
-    rest = u + (whole - _ROUND)
-    p = rest * _POWER[0]
-    for coefficient in _POWER[1:-1]:
-        p = (p + coefficient) * rest
-    return (p + _POWER[-1]) * (whole.view(mx.uint32) * 2**23).view(mx.float32)
-
-
-def tails(size: mx.array) -> mx.array:
-    """The probability that a standard normal is further from zero than `size`, inverted."""
-    u = size * _TAIL[0]
-    for coefficient in _TAIL[1:]:
-        u = (u + coefficient) * size
-    return mx.square(mx.square(mx.square(mx.square(u + 1))))
-
-
-@lru_cache(16)
-def _rope_tables(length: int, size: int, theta: float, turn: int) -> tuple[np.ndarray, np.ndarray]:
-    rates = 1 / np.float32(theta) ** (np.arange(0, size, 2, dtype=np.float32) / np.float32(size))
-    angles = np.arange(length, dtype=np.float32)[:, None] * rates * turn
-    return np.stack([np.cos(angles)] * 2, 1), np.stack([-np.sin(angles), np.sin(angles)], 1)
-
-
-def rope_tables(length: int, size: int, theta: float, turn: int) -> list[np.ndarray]:
-    """The rotary factors for a head's halves, as they are and swapped: [length, 2, size / 2]."""
-    return [table[:length] for table in _rope_tables(1 << length.bit_length(), size, theta, turn)]
-
-
-def unpacked(weight: Matrix, after: mx.array) -> mx.array:
-    """Only float32 reaches the BLAS. 8-bit matrices are unpacked one at a time, each `after` its input."""
-    if not isinstance(weight, Quantized):
-        return weight
-    values = mx.depends(weight.values, after).view(mx.uint8).reshape(*weight.scales.shape, GROUP)
-    return (values.astype(mx.float32) * weight.scales[..., None] + weight.biases[..., None]).flatten(1)
-
-
-def of_heads(x: mx.array, part: slice, heads: int, width: int) -> mx.array:
-    """The columns of [tokens, some * width] that belong to `part` of the heads."""
-    return x.reshape(len(x), -1, heads, width // heads)[:, :, part].flatten(1)
+RUN = 32  # tokens in a tile
+FEW_TOKENS = 80  # up to this many may be one tile
+TILED_TOKENS = 256  # with more, a copy of the weights in the BLAS's own order pays for itself
+TILE_OUTPUTS = (24, 32, 16, 12, 8)  # the fastest first
+_SMALL_PRODUCT = 10**6  # multiplications, up to which OpenBLAS's AVX-512 kernels make no such copy
+_SHARED_PRODUCT = 4 * 10**6  # multiplications, for another core to be worth waking
+_BLOCK = 160_000  # values that are worked on at a time, so that they stay in a core's cache
 
 
 class CpuOps(Ops):
-    def __init__(self) -> None:
-        super().__init__(banded=True)
+    def __init__(self, cores: int = 1, tiles: bool = False) -> None:
+        """`tiles` cuts products so small that the BLAS reads the weights where they lie."""
+        super().__init__()
+        self.cores, self.tiles = cores, tiles
 
-    def by_tokens(self, work: Callable[..., mx.array], *xs: mx.array) -> mx.array:
-        """`work` treats each token alone, so the tokens may be shared out."""
-        return work(*xs)
+    def add(self, a: Any, b: Any) -> Any:
+        return np.add(a, b, out=np.empty_like(a))
 
-    def by_heads(self, work: Callable[..., mx.array], heads: int, width: int, *xs: mx.array) -> mx.array:
-        """`work` treats each of the `heads` in `width` alone, so the heads may be shared out."""
-        return work(*xs)
+    def take(self, x: Any, indices: Any) -> Any:
+        return x[np.asarray(indices)] if isinstance(x, np.ndarray) else super().take(x, indices)
 
-    def linear(self, x: mx.array, weight: Matrix, add: mx.array | None = None) -> mx.array:
-        y = x @ unpacked(weight, x).T
-        return y if add is None else y + add
+    def float32(self, x: Any) -> mx.array:
+        return to_mlx(x)
 
-    def norm(self, x: mx.array, weight: mx.array, bias: mx.array | None, eps: float) -> mx.array:
-        if x.size < _SMALL:
-            return super().norm(x, weight, bias, eps)
-        mean = mx.array(np.full((x.shape[1], 1), 1 / x.shape[1], np.float32))
-        x = x - x @ mean
-        x = x * mx.rsqrt(mx.square(x) @ mean + eps) * weight
-        return x if bias is None else x + bias
+    def relu(self, x: Any) -> Any:
+        return np.maximum(x, 0)
 
-    def gelu(self, x: mx.array) -> mx.array:
-        if x.size < _SMALL // 2:
-            return super().gelu(x)
-        size = mx.abs(x)
-        return (x + (size - size / tails(size))) * 0.5
+    def gelu(self, x: Any) -> Any:
+        return numerics.gelu(x)
 
-    def rope(self, x: mx.array, theta: float, positions: mx.array | None = None) -> mx.array:
-        return self.rotate(x, theta) if positions is None else super().rope(x, theta, positions)
+    def norm(self, x: Any, weight: Any, bias: Any, eps: float) -> Any:
+        y, _ = numerics.standardise(np.asfortranarray(x), eps)
+        y *= np.asarray(weight)
+        return y if bias is None else np.add(y, np.asarray(bias), out=y)
 
-    def rotate(self, x: mx.array, theta: float, turn: int = 1) -> mx.array:
-        """A `turn` of -1 undoes the rotation."""
-        *_, length, size = x.shape
-        cos, sin = map(mx.array, rope_tables(length, size, theta, turn))
-        halves = mx.unflatten(x, -1, (2, size // 2))
-        return (halves * cos + halves[..., ::-1, :] * sin).flatten(-2)
+    def linear(self, x: Any, weight: Matrix, add: Any = None) -> Any:
+        out = np.empty((_height(weight), len(x)), np.float32)
+        added = np.broadcast_to(np.float32(0) if add is None else np.asarray(add), out.T.shape).T
 
-    def attend(
-        self, q: mx.array, k: mx.array, v: mx.array, visible: mx.array | None, reach: int | None = None
-    ) -> mx.array:
-        """In blocks that fit the cache. A local layer's blocks skip the keys out of their reach."""
-        count, heads, queries, size = q.shape
-        keys = k.shape[2]
-        if count * heads * queries * keys < 2 * _SMALL:
-            return super().attend(q, k, v, visible, reach)
-        reach = reach if reach is not None and keys > reach + 1 else None
-        span = queries if queries <= 200 else 96 if reach else max(64, _BLOCK // (heads * keys))
-        step = max(1, _BLOCK // (heads * span * (keys if reach is None else min(keys, span + 2 * reach))))
-        hidden = None if visible is None else mx.where(visible.swapaxes(2, 3), 0.0, _HIDDEN)
+        def finish(part: slice, y: np.ndarray) -> None:
+            np.add(y, _tiled(added[part], y), out=_tiled(out[part], y))
 
-        q, v = q * (LOG2_E * size**-0.5), self.compact(v)
+        self._products(x, weight, 1, finish)
+        return out.T
 
-        def block(some: slice, start: int) -> mx.array:
-            end = min(start + span, queries)
-            low, high = (0, keys) if reach is None else (max(0, start - reach), min(keys, end + reach))
-            # [rows, heads, keys, queries]
-            scores = k[some, :, low:high] @ q[some, :, start:end].swapaxes(2, 3)
-            if reach is not None:
-                scores = scores + mx.array(_far(end - start, high - low, start - low, reach))
-            if hidden is not None:
-                asking = slice(start, end) if hidden.shape[3] > 1 else slice(None)
-                scores = scores + hidden[some, :, low:high, asking]
-            return self.weigh(scores, v[some, :, low:high])
+    def gated(self, x: Any, weight: Matrix) -> Any:
+        out = np.empty((_height(weight) // 2, len(x)), np.float32)
 
-        strips = [
-            _joined([block(slice(row, row + step), start) for start in range(0, queries, span)], 2)
-            for row in range(0, count, step)
+        def finish(part: slice, a: np.ndarray, b: np.ndarray) -> None:
+            for some in shares(len(a), 1 + 2 * a.size // _BLOCK):
+                np.multiply(numerics.gelu(a[some]), b[some], out=_tiled(out[part], a)[some])
+
+        self._products(x, weight, 2, finish)
+        return out.T
+
+    def _products(self, x: Any, weight: Matrix, stacked: int, finish: Callable[..., None]) -> None:
+        """Give `finish` each core's part of the outputs of each of `stacked` matrices, in tiles."""
+        mx.eval(weight)  # it may be a slice, which another thread cannot finish
+        (tokens, inputs), height = x.shape, _height(weight) // stacked
+        outputs, run = self._tile(height, tokens, inputs)
+        columns = to_mlx(np.asarray(x).T.reshape(1, inputs, -1, run).swapaxes(1, 2))
+        cores = min(self.cores, height // outputs, height * stacked * x.size // _SHARED_PRODUCT)
+
+        def multiply(tiles: slice) -> None:
+            start, stop, products = tiles.start * outputs, tiles.stop * outputs, []
+            for at in range(0, stacked * height, height):
+                matrix = _unpacked(self.rows(weight, slice(at + start, at + stop)))
+                y = (
+                    matrix.reshape(-1, 1, outputs, inputs) @ columns
+                    if outputs > 1
+                    else matrix @ columns[0, 0]
+                )
+                products.append(y.reshape(-1, tokens // run, outputs, run))
+            finish(slice(start, stop), *_computed(products))
+
+        thread_pool.each(multiply, shares(height // outputs, max(1, cores)))
+
+    def _tile(self, height: int, tokens: int, inputs: int) -> tuple[int, int]:
+        """The outputs and the tokens of each product. One output stands for a single, whole product."""
+        run = tokens if tokens % RUN else RUN
+        for outputs in TILE_OUTPUTS if self.tiles and run <= FEW_TOKENS and tokens <= TILED_TOKENS else ():
+            fits = height % outputs == 0 and outputs * inputs * run <= _SMALL_PRODUCT
+            if fits and (outputs == TILE_OUTPUTS[0] or tokens <= FEW_TOKENS):
+                return outputs, run
+        return 1, tokens
+
+    def to_groups(self, x: Any, layout: Layout, head_size: int) -> list[Any]:
+        grouped, start = [], 0
+        for group in layout.groups:
+            padded = np.zeros((group.shape[0], x.shape[1], group.shape[1]), np.float32)
+            for row, length in zip(padded, group.lengths, strict=True):
+                row[:, :length] = x[start : (start := start + length)].T
+            grouped.append(padded.reshape(len(padded), -1, head_size, group.shape[1]).swapaxes(2, 3))
+        return grouped
+
+    def from_groups(self, grouped: Iterable[Any], layout: Layout) -> Any:
+        rows = [
+            row.swapaxes(1, 2).reshape(-1, group.shape[1])[:, :length]
+            for group, x in zip(layout.groups, grouped, strict=True)
+            for row, length in zip(x, group.lengths, strict=True)
         ]
-        return _joined(strips, 0)
+        filler = np.zeros((len(rows[0]), layout.size - sum(row.shape[1] for row in rows)), np.float32)
+        return np.concatenate([*rows, filler], axis=1).T
 
-    def compact(self, v: mx.array) -> mx.array:
-        """Copied once, or each block's product would copy its part."""
-        return mx.contiguous(v)
+    def split_heads(self, x: Any, first: int, second: int) -> list[Any]:
+        cut = x.shape[1] * first // (first + second)
+        return [x[:, :cut], x[:, cut:]]
 
-    def weigh(self, scores: mx.array, v: mx.array) -> mx.array:
-        weights = decay(scores)
-        return (weights.swapaxes(2, 3) @ v) * mx.reciprocal(weights.sum(axis=2))[..., None]
+    def rope(self, x: Any, theta: float, positions: Any = None) -> Any:
+        return numerics.rotate(x, theta, None if positions is None else np.asarray(positions))
+
+    def attend(self, q: Any, k: Any, v: Any, visible: Any, reach: int | None = None) -> Any:
+        """In blocks that fit the cache. A local layer's blocks skip the keys out of their reach."""
+        (rows, heads, queries, size), keys = q.shape, k.shape[2]
+        reach = reach if reach is not None and keys > reach + 1 else None
+        span = min(queries, 64 if reach and keys > 192 else max(64, _BLOCK // keys))
+        at_once = max(1, _BLOCK // (span * (keys if reach is None else min(keys, span + 2 * reach))))
+        real = None if visible is None else np.asarray(visible).swapaxes(2, 3).astype(np.float32)
+        q, k, v = (x.swapaxes(2, 3) for x in (q, k, v))  # as they lie: [rows, heads, size, length]
+        out = np.empty(q.shape, np.float32)
+
+        def block(row: slice, head: slice, asking: slice) -> None:
+            seen = (
+                slice(0, keys) if reach is None else slice(max(0, asking.start - reach), asking.stop + reach)
+            )
+            scaled = mx.array(q[row, head, :, asking] * size**-0.5)
+            [scores] = _computed([mx.matmul(to_mlx(k[row, head, :, seen]).swapaxes(2, 3), scaled)])
+            sight = None if reach is None else _near(*scores.shape[2:], asking.start - seen.start, reach)
+            if real is not None:
+                own = real[row, :, seen, asking if real.shape[3] > 1 else slice(None)]
+                sight = own if sight is None else own * sight
+            totals = numerics.exponentiate(scores, sight)
+            [mixed] = _computed([mx.matmul(to_mlx(v[row, head, :, seen]), mx.array(scores))])
+            np.divide(mixed, totals, out=out[row, head, :, asking])
+
+        def some(part: slice) -> None:
+            count = part.stop - part.start
+            for row, head, asking in product(
+                shares(rows, -(-rows // max(1, at_once // count))),
+                shares(count, -(-count // at_once)),
+                shares(queries, -(-queries // span)),
+            ):
+                block(row, slice(part.start + head.start, part.start + head.stop), asking)
+
+        thread_pool.each(
+            some, shares(heads, max(1, min(self.cores, heads, q.size * keys // _SHARED_PRODUCT)))
+        )
+        return out.swapaxes(2, 3)
 
 
-def _joined(parts: list[mx.array], axis: int) -> mx.array:
-    return mx.concatenate(parts, axis) if len(parts) > 1 else parts[0]
+def to_mlx(x: np.ndarray) -> mx.array:
+    """A copy. The other way, `np.asarray` shares an MLX array's memory."""
+    return mx.array(np.ascontiguousarray(x))
+
+
+def _tiled(x: np.ndarray, like: np.ndarray) -> np.ndarray:
+    """[outputs, tokens], seen as [tiles down, tiles across, outputs, tokens]."""
+    return x.reshape(like.swapaxes(1, 2).shape).swapaxes(1, 2)
+
+
+def _computed(arrays: list[mx.array]) -> list[np.ndarray]:
+    mx.eval(arrays)
+    return list(map(np.asarray, arrays))
+
+
+def _height(matrix: Matrix) -> int:
+    return len(matrix.values if isinstance(matrix, Quantized) else matrix)
+
+
+def _unpacked(weight: Matrix) -> mx.array:
+    """Only float32 reaches the BLAS, so an 8-bit matrix is unpacked for each product."""
+    if not isinstance(weight, Quantized):
+        return weight
+    mx.eval(weight)
+    scales, biases = (np.asarray(x)[..., None] for x in weight[1:])
+    values = np.asarray(weight.values).view(np.uint8).reshape(*scales.shape[:2], GROUP) * scales
+    values += biases
+    return mx.array(values.reshape(len(values), -1))
 
 
 @lru_cache(64)
-def _far(queries: int, keys: int, offset: int, reach: int) -> np.ndarray:
-    return np.ascontiguousarray(np.where(band(queries, keys, offset, reach).T, 0, _HIDDEN), np.float32)
+def _near(keys: int, queries: int, offset: int, reach: int) -> np.ndarray:
+    return np.ascontiguousarray(band(queries, keys, offset, reach).T, np.float32)
