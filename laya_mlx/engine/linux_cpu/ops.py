@@ -5,6 +5,7 @@ the model's shapes that lie in memory feature by feature. A core then takes a ru
 only those weights, and its results join the others' end to end.
 """
 
+import math
 from collections.abc import Callable, Iterable
 from functools import lru_cache
 from itertools import product
@@ -23,7 +24,7 @@ FEW_TOKENS = 80  # up to this many may be one tile
 TILED_TOKENS = 256  # with more, a copy of the weights in the BLAS's own order pays for itself
 TILE_OUTPUTS = (24, 32, 16, 12, 8)  # the fastest first
 _SMALL_PRODUCT = 10**6  # multiplications, up to which OpenBLAS's AVX-512 kernels make no such copy
-_SHARED_PRODUCT = 4 * 10**6  # multiplications, for another core to be worth waking
+_START = 3 * 10**6  # multiplications that take as long as starting a core on its part
 _BLOCK = 160_000  # values that are worked on at a time, so that they stay in a core's cache
 
 
@@ -79,7 +80,7 @@ class CpuOps(Ops):
         (tokens, inputs), height = x.shape, _height(weight) // stacked
         outputs, run = self._tile(height, tokens, inputs)
         columns = to_mlx(np.asarray(x).T.reshape(1, inputs, -1, run).swapaxes(1, 2))
-        cores = min(self.cores, height // outputs, height * stacked * x.size // _SHARED_PRODUCT)
+        cores = self._cores(height * stacked * x.size, height // outputs)
 
         def multiply(tiles: slice) -> None:
             start, stop, products = tiles.start * outputs, tiles.stop * outputs, []
@@ -93,7 +94,11 @@ class CpuOps(Ops):
                 products.append(y.reshape(-1, tokens // run, outputs, run))
             finish(slice(start, stop), *_computed(products))
 
-        thread_pool.each(multiply, shares(height // outputs, max(1, cores)))
+        thread_pool.each(multiply, shares(height // outputs, cores))
+
+    def _cores(self, multiplications: int, parts: int) -> int:
+        """Cores start one after another, so the best number grows as the root of the work."""
+        return max(1, min(self.cores, parts, math.isqrt(multiplications // _START)))
 
     def _tile(self, height: int, tokens: int, inputs: int) -> tuple[int, int]:
         """The outputs and the tokens of each product. One output stands for a single, whole product."""
@@ -162,9 +167,7 @@ class CpuOps(Ops):
             ):
                 block(row, slice(part.start + head.start, part.start + head.stop), asking)
 
-        thread_pool.each(
-            some, shares(heads, max(1, min(self.cores, heads, q.size * keys // _SHARED_PRODUCT)))
-        )
+        thread_pool.each(some, shares(heads, self._cores(2 * q.size * keys, heads)))
         return out.swapaxes(2, 3)
 
 
