@@ -15,7 +15,7 @@ from laya_mlx.checkpoint import Checkpoint
 from laya_mlx.checkpoint.temperatures import softmax
 from laya_mlx.checkpoint.write import convert
 from laya_mlx.engine import gpu
-from laya_mlx.engine.cuda import CudaRunner
+from laya_mlx.engine.cuda import CudaOps, CudaRunner
 from laya_mlx.engine.device import has_gpu
 from laya_mlx.engine.linux_cpu import numerics
 from laya_mlx.engine.linux_cpu.blas import cpu_quota
@@ -140,6 +140,12 @@ def test_cudas_few_shapes_change_no_answer(tmp_path, layout):
         batch = rounding.batch([rows_of([length])])
         shapes.add((len(batch.ids), batch.tokens.groups[0].shape, batch.picked.groups[0].shape))
     assert len(shapes) <= 8
+
+
+def test_cuda_unpacks_8_bit_weights_to_the_same_answers(checkpoint, tmp_path):
+    convert(Checkpoint(checkpoint), tmp_path / "8-bit", "float16", True)
+    unpacking, stock = (placed(tmp_path / "8-bit", gpu.POLICY, ops) for ops in (CudaOps(DEVICE), Ops(mx.cpu)))
+    np.testing.assert_allclose(odds(unpacking, rows_of([70, 9])), odds(stock, rows_of([70, 9])), atol=1e-4)
 
 
 def test_float16_stays_float16_until_the_scorer(checkpoint):
