@@ -22,7 +22,7 @@ from .train_flags import train_flags
 )
 @click.option("--device", help="gpu or cpu.  [default: a GPU if there is one]")
 def command(
-    examples: list[Any], questions: dict[str, Any], output: Path, recipe: TrainConfig, **keywords: Any
+    examples: list[Any], questions: dict[str, Any], output: Path, settings: TrainConfig, **keywords: Any
 ) -> None:
     """Train a small student that answers only your questions, on the texts in FILE.
 
@@ -34,4 +34,4 @@ def command(
     """
     from ..training.distill import distill
 
-    print_json({"output": str(output)} | distill(examples, questions, output, **vars(recipe) | keywords))
+    print_json({"output": str(output)} | distill(examples, questions, output, **vars(settings) | keywords))

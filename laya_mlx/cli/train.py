@@ -26,7 +26,7 @@ from .train_flags import train_flags
 )
 @click.option("--device", help="gpu or cpu.  [default: a GPU if there is one]")
 def command(
-    examples: list[Any], questions: dict[str, Any], output: Path, recipe: TrainConfig, **keywords: Any
+    examples: list[Any], questions: dict[str, Any], output: Path, settings: TrainConfig, **keywords: Any
 ) -> None:
     """Fine-tune on FILE, a table with a text column and a column for each question.
 
@@ -38,4 +38,4 @@ def command(
     """
     from ..training.train import train
 
-    print_json({"output": str(output)} | train(examples, questions, output, **vars(recipe) | keywords))
+    print_json({"output": str(output)} | train(examples, questions, output, **vars(settings) | keywords))

@@ -28,7 +28,7 @@ Command = Callable[..., None]
 
 
 def train_flags(defaults: TrainConfig, labels_required: bool) -> Callable[[Command], Command]:
-    """Add the files and the settings. A command receives `examples`, `questions`, `output` and `recipe`."""
+    """Add the files and the settings. A command receives `examples`, `questions`, `output` and `settings`."""
 
     def decorate(command: Command) -> Command:
         @functools.wraps(command)
@@ -39,9 +39,9 @@ def train_flags(defaults: TrainConfig, labels_required: bool) -> Callable[[Comma
             asked = read_questions(questions) if questions else table.questions
             if not asked:
                 raise click.UsageError("give the questions to learn with --questions FILE")
-            recipe = replace(defaults, **{name: given.pop(name) for name in _FLAGS})
+            settings = replace(defaults, **{name: given.pop(name) for name in _FLAGS})
             examples = read_labelled(table, asked, labels, first_level, labels_required)
-            command(examples=examples, questions=asked, recipe=recipe, **given)
+            command(examples=examples, questions=asked, settings=settings, **given)
 
         for name, (kind, text) in reversed(_FLAGS.items()):
             flag, default = "--" + name.replace("_", "-"), getattr(defaults, name)
