@@ -45,6 +45,15 @@ class MissingExtraError(LayaError, ImportError):
 
 
 @contextmanager
+def naming(place: str, kind: type[InputError] = InputError) -> Iterator[None]:
+    """Start the message of a `kind` of error in the block with the `place` that it concerns."""
+    try:
+        yield
+    except kind as error:
+        raise type(error)(f"{place}: {error}") from None
+
+
+@contextmanager
 def needs_extra(extra: str) -> Iterator[None]:
     """Turn a failed import in the block into the command that installs it."""
     try:

@@ -3,11 +3,10 @@
 import json
 import math
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from ..errors import InputError
+from ..errors import InputError, naming
 from ..pipeline.answers import answer_value
 from ..questions import MAX_QUESTIONS
 from ..types import Answer
@@ -107,12 +106,12 @@ def _object(
     fields = Object()
     for name, given in spec["properties"].items():
         key = ".".join([*path, str(name)])
-        with _naming(key):
+        with naming(f"field {key!r}", SchemaError):
             own = _unwrap(given, root)
         if _has_properties(own):
             fields[name] = _object(own, root, (*path, str(name)), keys)
             continue
-        with _naming(key):
+        with naming(f"field {key!r}", SchemaError):
             fields[name] = _field(key, name, own, root)
             for leaf in fields[name].leaves():
                 if leaf.key in keys:
@@ -125,14 +124,6 @@ def _object(
             if len(keys) > MAX_QUESTIONS:
                 raise SchemaError(f"the schema needs over {MAX_QUESTIONS:,} questions")
     return fields
-
-
-@contextmanager
-def _naming(key: str) -> Iterator[None]:
-    try:
-        yield
-    except SchemaError as error:
-        raise SchemaError(f"field {key!r}: {error}") from None
 
 
 def _unwrap(spec: Any, root: Mapping[str, Any]) -> Mapping[str, Any]:

@@ -1,15 +1,14 @@
 """`Router`: pick a checkpoint for each state, and load it when it is first needed."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from ..checkpoint.locate import DEFAULT_MODEL, STANDALONE, SUBFOLDERS, canonical_name
 from ..compat import RouterAliases, without_ignored
-from ..errors import InputError
+from ..errors import InputError, naming
 from ..hooks import Callbacks, PredictContext, fire, gather
 from ..options import LangGuess, Options, check_count
 from ..pipeline.steps import Steps, run
@@ -122,7 +121,7 @@ class Router(RouterAliases, Runner):
         routed = self._route_requests(requests, Options.of(keywords, batch_size=batch_size))
         alike = defaultdict(list)
         for index, (request, options, route) in enumerate(routed):
-            with _naming(index):
+            with naming(f"request {index}"):
                 asked = repr(parse_questions(request.get("questions")))  # type: ignore[arg-type]
             alike[route.model, asked, options.max_len, options.head_max_len, options.overflow].append(index)
         results: dict[int, Result] = {}
@@ -217,7 +216,7 @@ class Router(RouterAliases, Runner):
     ) -> list[tuple[Request, Options, RouteDecision]]:
         routed = []
         for index, request in enumerate(requests):
-            with _naming(index):
+            with naming(f"request {index}"):
                 if not isinstance(request, Mapping) or "state" not in request:
                     raise InputError("it must be a dict with 'state' and 'questions'")
                 for key in request.keys() - {"state", "questions", *_REQUEST_KEYS}:
@@ -280,14 +279,6 @@ class Router(RouterAliases, Runner):
         if built:
             fire(hooks, "on_load", PredictContext([], {}, model=name, agent=agent, router=self))
         return agent
-
-
-@contextmanager
-def _naming(index: int) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise type(error)(f"request {index}: {error}") from None
 
 
 def _canonical(name: Any) -> str:
