@@ -47,9 +47,8 @@ class ModelRunner:
     def graph(self, rows: Sequence[Row]) -> Logits:
         """One pass over `rows`, which come longest first."""
         lengths = [len(row.ids) for row in rows]
-        model = self.model
         batch = self.batch([rows[part] for part in group(lengths, self.policy.max_padding)])
-        return model(self.embeddings(batch.ids, self.dtype, model.ops.device), batch)
+        return self.model(self.embeddings(batch.ids, self.dtype, self.model.ops.device), batch)
 
     def batch(self, groups: Sequence[Sequence[Row]]) -> Batch:
         return Batch.of(groups, self.model.config)

@@ -63,9 +63,8 @@ class Layout:
             start += sum(lengths)
         kept = np.concatenate(real)
         whole = kept.all() and len(kept) == self.size
-        if (
-            len(kept) == self.size and sum(map(len, groups)) == rows == 1
-        ):  # a lone row is padded where it lies
+        lone_row = sum(map(len, groups)) == rows == 1
+        if lone_row and len(kept) == self.size:  # it is padded where it lies
             self.groups[0].take, whole = slice(0, self.size), True
         self.real = None if whole else _indices(_repeated(np.flatnonzero(kept), self.size))
 
