@@ -1,4 +1,3 @@
-import os
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
@@ -51,7 +50,6 @@ def main(
     Example:
       python -m parity --stand-ins --model multilingual --only float32
     """
-    os.environ["MLX_ENABLE_TF32"] = "0"  # some GPUs otherwise round float32 products to ten bits
     warnings.filterwarnings("ignore", ".*temperature")  # both sides bound one that is published out of range
     if stand_ins or seeded or not recorded:
         models = models or list(STAND_INS)

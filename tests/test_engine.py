@@ -2,6 +2,7 @@
 
 import copy
 import math
+from concurrent.futures import ThreadPoolExecutor
 
 import mlx.core as mx
 import numpy as np
@@ -217,3 +218,26 @@ def test_every_row_is_in_one_shard_within_the_padding_allowed(lengths, threads, 
         parts = [sizes[part] for part in group(sizes, max_padding)]
         assert sum(parts, []) == sizes
         assert all(len(part) * max(part) - sum(part) <= max_padding for part in parts)
+
+
+@pytest.mark.parametrize("chosen", [None, "1"])
+def test_a_pass_has_exact_float32_unless_the_user_chose_and_no_other_thread_does(agent, monkeypatch, chosen):
+    monkeypatch.setenv("MLX_ENABLE_TF32", chosen) if chosen else monkeypatch.delenv("MLX_ENABLE_TF32")
+    seen, evaluate = [], agent.model_runner.evaluate
+
+    def setting():
+        return mx.config.get("MLX_ENABLE_TF32", 1)
+
+    def watched(rows):
+        with ThreadPoolExecutor() as others:
+            seen.extend([setting(), others.submit(setting).result()])
+        return evaluate(rows)
+
+    monkeypatch.setattr(agent.model_runner, "evaluate", watched)
+    usual = setting()
+    mx.config.update("MLX_ENABLE_TF32", 1)  # MLX's default, which the tests turn off
+    try:
+        agent.forward(rows_of([9]))
+    finally:
+        mx.config.update("MLX_ENABLE_TF32", usual)
+    assert seen == [int(chosen or 0), 1]

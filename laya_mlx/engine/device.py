@@ -3,6 +3,7 @@
 import math
 import os
 from functools import cache
+from typing import Any
 
 from ..errors import InputError, metal_errors
 from ..model.config import EMBEDDINGS, Config
@@ -25,6 +26,11 @@ with metal_errors():
 
 def has_gpu() -> bool:
     return mx.is_available(mx.Device(mx.gpu))
+
+
+def exact_float32() -> Any:
+    """On this thread only, keep an M5 or an NVIDIA card from rounding float32 products to ten bits."""
+    return mx.config.scoped_update(MLX_ENABLE_TF32=int(os.environ.get("MLX_ENABLE_TF32") == "1"))
 
 
 def choose(

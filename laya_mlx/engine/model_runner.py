@@ -12,6 +12,7 @@ from ..errors import CheckpointError
 from ..model.batch import Batch, Layout
 from ..model.heads import Model
 from ..types import Ids, Output, Row
+from .device import exact_float32
 from .packing import Policy, group
 
 Logits = tuple[mx.array, mx.array]  # of the options, and of the actions
@@ -29,7 +30,9 @@ class ModelRunner:
     def __call__(self, rows: Sequence[Row]) -> list[Output]:
         longest_first = sorted(rows, key=lambda row: -len(row.ids))
         outputs, fitted = {}, self.model.config.fitted
-        for shard, graph in self.evaluate(longest_first):
+        with exact_float32():
+            shards = self.evaluate(longest_first)
+        for shard, graph in shards:
             logits, actions = map(np.array, graph)
             if not (np.isfinite(logits).all() and np.isfinite(actions).all()):
                 raise CheckpointError(
