@@ -81,6 +81,15 @@ class Agent(Runner):
         if isinstance(fallback, str | Path):
             fallback = Agent(fallback, device, token, dtype=dtype, local_files_only=local_files_only)
         self._fallback = Fallback(self._learned, fallback, fallback_below) if fallback else None
+        given = {
+            "subfolder": subfolder,
+            "revision": revision,
+            "calibration": calibration and str(Path(calibration).expanduser().absolute()),
+            "fallback": getattr(fallback, "name", None),
+            "fallback_below": fallback_below,
+        }
+        # The keywords that bear on its answers, for a decision log to load it again by.
+        self.loaded_with = {key: value for key, value in given.items() if value is not None}
 
     @property
     def questions(self) -> dict[str, Any] | None:

@@ -265,3 +265,19 @@ def test_an_answer_out_of_scope_is_shown_and_is_no_label(cli, path):
     assert "late=(out of scope)" in cli("log", "list", path).stdout
     assert lines(cli("log", "export", path).stdout)[0]["answers"]["late"]["out_of_scope"]
     assert lines(cli("log", "export", path, "--as", "labels").stdout) == [{"state": "No parcel yet"}]
+
+
+def test_replay_loads_the_model_as_it_was_logged(cli, checkpoint, questions, path, tmp_path):
+    """Without its calibration the model would be surer, and without its fallback it would refuse."""
+    (cool := tmp_path / "cool.json").write_text('{"temperature": [5, 5, 5]}')
+    shutil.copytree(laya_mlx.load("starter").checkpoint.folder, tmp_path / "bundle/inner")
+    with DecisionLog(path, states=True) as log:
+        keywords = {"subfolder": "inner", "calibration": cool, "fallback": checkpoint, "fallback_below": 0.0}
+        agent = laya_mlx.load(tmp_path / "bundle", hooks=log, **keywords)
+        asked = {"lost": agent.questions["lost_or_stolen"], "other": questions["refund"]}
+        assert (
+            agent.predict("Someone stole my card", asked, min_confidence=0.9)["answers"]["lost"]["noul"] < 0.9
+        )
+    assert cli("log", "replay", path, "--batch-size", 8).stdout.count("0 of 1 would change") == 2
+    afresh = cli("log", "replay", path, "--model", "starter", "--fallback", checkpoint).stdout
+    assert "lost: 1 of 1 would change" in afresh

@@ -190,7 +190,13 @@ def replay_decisions(
     asks = bool(questions or model.model or model.keywords)
     if not asks and min_confidence is None:
         raise click.UsageError("say what to change: --questions, --min-confidence or --model")
-    load = functools.cache(lambda name: ModelFlags(**vars(model) | {"model": name}).load())
+
+    @functools.cache
+    def load(name: str, **logged: Any) -> "Agent":
+        from ..agent import Agent
+
+        return Agent(name, **logged | model.keywords)
+
     asked = read_questions(questions) if questions else None
     decisions: Iterable[Decision] = read_log(file, since, last)
     if labels:
@@ -210,8 +216,15 @@ def replay_decisions(
         shared = {key: own[key] for key in one.questions if key in own}
         return asked or (shared if shared and not model.fallback else one.questions | shared)
 
-    runner_for = (lambda logged: load(model.model or logged)) if asks else None
-    outcomes = replay(decisions, runner_for, questions_for if asks else None, min_confidence)
+    def runner_for(one: Decision) -> "Agent":
+        if model.model:
+            return load(model.model)
+        logged = one.options.get("load", {})
+        return load(one.model.removesuffix(f"/{logged.get('subfolder', '')}"), **logged)
+
+    outcomes = replay(
+        decisions, runner_for if asks else None, questions_for if asks else None, min_confidence
+    )
     if labels:
         _judge(((one, table.truth(one, questions_for(one.decision))) for one in outcomes), as_json)
     elif as_json:

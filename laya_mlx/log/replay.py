@@ -41,11 +41,11 @@ def outcome(answer: Answer | None) -> str:
 
 def replay(
     decisions: Iterable[Decision],
-    runner_for: Callable[[str], Runner] | None = None,
+    runner_for: Callable[[Decision], Runner] | None = None,
     questions: Questions | Callable[[Decision], Questions] | None = None,
     min_confidence: float | None = None,
 ) -> Iterator[Outcome]:
-    """`runner_for` maps a logged model's name to the runner to ask; without it, only the threshold changes.
+    """`runner_for` gives the runner to ask about a decision; without it, only the threshold changes.
 
     `questions` may be a function of the decision. Whatever is not given stays as it was logged. Asking again
     passes over decisions that have no state.
@@ -69,7 +69,9 @@ def replay(
 
 
 def _ask_again(
-    decisions: Iterable[Decision], runner_for: Callable[[str], Runner], asked: Callable[[Decision], Questions]
+    decisions: Iterable[Decision],
+    runner_for: Callable[[Decision], Runner],
+    asked: Callable[[Decision], Questions],
 ) -> Iterator[tuple[Decision, dict[Any, Answer]]]:
     def call(one: Decision) -> tuple[str, str, dict[str, Any]]:
         # As text, because dicts that differ in the order of their options are equal.
@@ -78,6 +80,7 @@ def _ask_again(
     for _, alike in groupby((one for one in decisions if one.state is not None), call):
         while chunk := list(islice(alike, _AT_ONCE)):
             first, states = chunk[0], [one.state for one in chunk]
-            results = runner_for(first.model).run(states, asked(first), Options(**first.options))
+            options = Options(**{key: value for key, value in first.options.items() if key != "load"})
+            results = runner_for(first).run(states, asked(first), options)
             for one, result in zip(chunk, results, strict=True):
                 yield one, result["answers"]

@@ -110,7 +110,7 @@ class DecisionLog(BaseHook):
                 _model(ctx, result),
                 round(ctx.elapsed_ms or 0, 3),
                 asked,
-                _json(_replay_options(ctx)),
+                _json(_replay_options(ctx, result)),
                 _json(result["answers"]),
                 _json(result.get("usage", {})),
                 _json(state) if self.states else None,
@@ -175,15 +175,18 @@ def _model(ctx: PredictContext, result: Result) -> str:
     return ctx.model or ""
 
 
-def _replay_options(ctx: PredictContext) -> dict[str, Any]:
-    """The keywords that a replay needs in order to read the state as this call did.
+def _replay_options(ctx: PredictContext, result: Result) -> dict[str, Any]:
+    """The keywords that a replay needs to read the state as this call did, and under "load" its model's.
 
     What `overflow="error"` lets through is read as by default, so only truncation is kept.
     """
     options = ctx.options or Options()
     cut = "truncate" if options.overflow == "truncate" else None
-    given = {"max_len": ctx.max_len, "head_max_len": ctx.head_max_len, "overflow": cut}
+    given: dict[str, Any] = {"max_len": ctx.max_len, "head_max_len": ctx.head_max_len, "overflow": cut}
     given |= {name: getattr(options, name) for name in _READING}
+    route = result.get("routing")
+    agent = ctx.router._cache.peek(route["model"]) if route and ctx.router else ctx.agent
+    given["load"] = getattr(agent, "loaded_with", None)
     return {name: value for name, value in given.items() if value}
 
 
