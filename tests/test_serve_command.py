@@ -100,3 +100,12 @@ def test_systemd_accepts_the_unit(cli, tmp_path):
     (unit := tmp_path / "laya-mlx.service").write_text(text)
     checked = subprocess.run(["systemd-analyze", "verify", unit], capture_output=True, text=True)
     assert checked.returncode == 0 and "laya-mlx.service" not in checked.stderr
+
+
+def test_a_service_keeps_its_cache_and_stays_offline_but_holds_no_token(cli, monkeypatch):
+    for name, value in {"HF_HOME": "/my $5% models", "HF_HUB_OFFLINE": "1", "HF_TOKEN": KEY}.items():
+        monkeypatch.setenv(name, value)
+    job, unit = (cli("serve", "--print-service", kind).output for kind in ("launchd", "systemd"))
+    kept = plistlib.loads(job.encode())["EnvironmentVariables"]
+    assert (kept["HF_HOME"], kept["HF_HUB_OFFLINE"]) == ("/my $5% models", "1")
+    assert 'Environment="HF_HOME=/my $5%% models"' in unit and KEY not in job + unit

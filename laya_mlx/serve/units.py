@@ -1,5 +1,6 @@
 """Service files that run a command line at login: a launchd agent, or a systemd user unit."""
 
+import os
 import plistlib
 from pathlib import Path
 
@@ -7,6 +8,15 @@ from ..errors import InputError
 
 LABEL = "local.laya-mlx"
 _DRAIN_SECONDS = 60
+# Where the models lie, whether they may be fetched, and how much of the machine to use. None is a secret.
+_VARIABLES = (
+    "HF_HOME",
+    "HF_HUB_CACHE",
+    "HF_HUB_OFFLINE",
+    "XDG_CACHE_HOME",
+    "LAYA_CACHE_MB",
+    "OPENBLAS_NUM_THREADS",
+)
 
 
 def launchd(command: list[str], folder: Path) -> str:
@@ -15,6 +25,7 @@ def launchd(command: list[str], folder: Path) -> str:
         "Label": LABEL,
         "ProgramArguments": command,
         "WorkingDirectory": str(folder),
+        "EnvironmentVariables": _environment(),
         "RunAtLoad": True,
         "KeepAlive": {"SuccessfulExit": False},
         "ProcessType": "Interactive",  # launchd otherwise throttles a job's CPU
@@ -31,8 +42,9 @@ def systemd(command: list[str], folder: Path) -> str:
 Description=laya-mlx decision server
 
 [Service]
-ExecStart={" ".join(map(_quoted, command))}
+ExecStart={" ".join(map(_quoted, command)).replace("$", "$$")}
 WorkingDirectory={str(folder).replace("%", "%%")}
+Environment={" ".join(_quoted(f"{name}={value}") for name, value in _environment().items())}
 Restart=on-failure
 RestartSec=5
 TimeoutStopSec={_DRAIN_SECONDS}
@@ -44,9 +56,15 @@ WantedBy=default.target
 """
 
 
+def _environment() -> dict[str, str]:
+    found = {name: os.environ[name] for name in _VARIABLES if name in os.environ}
+    _check(list(found.values()))
+    return found
+
+
 def _quoted(word: str) -> str:
-    """systemd expands % and $ even inside quotes."""
-    for special, escaped in (("\\", "\\\\"), ('"', '\\"'), ("%", "%%"), ("$", "$$")):
+    """systemd expands % even inside quotes, and in a command, $."""
+    for special, escaped in (("\\", "\\\\"), ('"', '\\"'), ("%", "%%")):
         word = word.replace(special, escaped)
     return f'"{word}"'
 
