@@ -11,7 +11,9 @@ from pathlib import Path
 import pytest
 from huggingface_hub.constants import HF_HOME
 
+import laya_mlx
 from laya_mlx.data.label import label_file
+from tests.test_agreement import TEXTS, read, write
 
 pytestmark = pytest.mark.skipif(not importlib.util.find_spec("ray"), reason="the ray extra is not installed")
 
@@ -29,21 +31,7 @@ ray.shutdown()
 """
 
 
-def test_two_workers_resume_a_local_job_in_order(agent, checkpoint, questions, tmp_path):
-    asked = {"refund": questions["refund"]}
-    (tmp_path / "questions.json").write_text(json.dumps(asked))
-    source = tmp_path / "in.jsonl"
-    rows = [{"id": [n, str(n)][n % 2], "text": f"order {n}" * (n != 200)} for n in range(400)]
-    source.write_text("".join(json.dumps(row) + "\n" for row in rows))
-    label_file(agent, source, tmp_path / "local.jsonl", asked)
-
-    def five_rows(agent, task, records):
-        yield task.label(agent, [next(records) for _ in range(5)])
-        raise KeyboardInterrupt
-
-    with pytest.raises(KeyboardInterrupt):
-        label_file(agent, source, tmp_path / "ray.jsonl", asked, workers=five_rows)
-
+def on_ray(tmp_path, checkpoint, source, *more):
     # Without this file Ray asks the clouds' metadata addresses where it is, even with usage stats off.
     (tmp_path / "ray_bootstrap_config.yaml").write_text("{}")
     settings = {
@@ -64,6 +52,7 @@ def test_two_workers_resume_a_local_job_in_order(agent, checkpoint, questions, t
                 DRIVER,
                 short,
                 *arguments,
+                *more,
                 "--dtype",
                 "float32",
                 "-o",
@@ -76,10 +65,44 @@ def test_two_workers_resume_a_local_job_in_order(agent, checkpoint, questions, t
             text=True,
         )
     assert done.returncode == 0, done.stderr
+    return done
+
+
+def test_two_workers_resume_a_local_job_in_order(agent, checkpoint, questions, tmp_path):
+    asked = {"refund": questions["refund"]}
+    (tmp_path / "questions.json").write_text(json.dumps(asked))
+    source = tmp_path / "in.jsonl"
+    rows = [{"id": [n, str(n)][n % 2], "text": f"order {n}" * (n != 200)} for n in range(400)]
+    source.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    label_file(agent, source, tmp_path / "local.jsonl", asked)
+
+    def five_rows(agent, task, records):
+        yield task.label(agent, [next(records) for _ in range(5)])
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        label_file(agent, source, tmp_path / "ray.jsonl", asked, workers=five_rows)
+
+    done = on_ray(tmp_path, checkpoint, source)
     assert "workers: 2" in done.stdout
     assert "400 rows to ray.jsonl (5 in an earlier run)" in done.stderr and "1 of them" in done.stderr
     local, remote = ((tmp_path / name).read_text().splitlines() for name in ("local.jsonl", "ray.jsonl"))
     assert list(map(json.loads, remote)) == [pytest.approx(json.loads(row), abs=1.5e-4) for row in local]
+
+
+def test_an_agreement_takes_many_rounds_on_the_same_two_workers(tmp_path):
+    teacher = laya_mlx.load("starter")
+    asked = {"lost": teacher.questions["lost_or_stolen"]}
+    (tmp_path / "questions.json").write_text(json.dumps(asked))
+    source = write(tmp_path / "in.jsonl", TEXTS)
+    label_file(teacher, source, tmp_path / "local.jsonl", asked, agreement=0.9, embedder="starter")
+    done = on_ray(tmp_path, teacher.checkpoint.folder, source, "--agreement=0.9", "--embedder=starter")
+    assert "workers: 2" in done.stdout
+    local, remote = (
+        [(row["text"], row["lost"], row["lost_model"] == "student") for row in read(tmp_path / name)]
+        for name in ("local.jsonl", "ray.jsonl")
+    )
+    assert remote == local and 0.5 * len(TEXTS) < sum(row[2] for row in remote) < len(TEXTS) - 256
 
 
 @pytest.mark.parametrize("address", ["127.0.0.1:1", "local"])

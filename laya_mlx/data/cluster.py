@@ -1,13 +1,11 @@
 """Label on a Ray cluster. The driver reads and writes the files, so workers need only the model."""
 
-import logging
 import math
 import os
-import pickle
+from collections import deque
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
-from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
@@ -20,13 +18,13 @@ from .writer import Piece
 
 with needs_extra("ray"):
     import ray
-    import ray.data
 
 if TYPE_CHECKING:
     from ..agent import Agent
 
 _ROWS = 128  # in one piece
-_PIECES = 1024  # in one dataset, which bounds the driver's memory; workers reload the model for each
+_MOST_AHEAD = 8  # pieces for each worker that may wait for an earlier one, which bounds the driver's memory
+_RETRIES = 3  # of a worker whose process or machine dies
 
 
 def connect(address: str) -> None:
@@ -55,37 +53,37 @@ def _private_home() -> TemporaryDirectory[str]:
     return folder
 
 
-@dataclass(frozen=True)
+@dataclass
 class OnRay:
-    """`workers=` for `label_file`. Each worker calls `load` for its own copy of the model."""
+    """`workers=` for `label_file`. Each worker calls `load` once, for its own copy of the model."""
 
     address: str
     load: Callable[[], "Agent"]
     count: int | None = None  # one a machine, by default
+    _task: Work | None = None
+    _workers: list[Any] = field(default_factory=list)
 
     def __call__(self, agent: "Agent", task: Work, records: Iterator[Record]) -> Iterator[Piece]:
+        if task is not self._task:  # `agreement` comes back with one task, round after round
+            self._start(agent, task)
+        idle = self._workers * 2  # each has its next piece waiting
+        busy: dict[Any, Any] = {}
+        pieces: deque[Any] = deque()
+        while batch := take(records, task.piece_rows or _ROWS):
+            worker = idle.pop() if idle else busy.pop(ray.wait(list(busy))[0][0])
+            pieces.append(worker.label.remote(batch))
+            busy[pieces[-1]] = worker
+            while pieces[0] not in busy or len(pieces) > _MOST_AHEAD * len(self._workers):
+                yield _received(pieces.popleft())
+        yield from map(_received, pieces)
+
+    def _start(self, agent: "Agent", task: Work) -> None:
         if not ray.is_initialized():
             connect(self.address)
-            logging.getLogger("ray.data").setLevel(logging.ERROR)
         count, cpus = self._share()
-        expected = fingerprint(agent)
-        batches = iter(lambda: take(records, task.piece_rows or _ROWS), [])
-        # Rows travel pickled: Arrow would impose one type on each of a user's columns.
-        while items := [{"data": pickle.dumps(batch)} for batch in islice(batches, _PIECES)]:
-            dataset = ray.data.from_items(items, override_num_blocks=len(items))
-            dataset.context.execution_options.preserve_order = True
-            dataset.context.enable_progress_bars = False
-            labelled = dataset.map(
-                _Worker,
-                fn_constructor_args=(self.load, task, expected),
-                compute=ray.data.ActorPoolStrategy(size=count),
-                num_cpus=cpus,
-            )
-            for batch in labelled.iter_batches(batch_size=None):
-                for data in batch["data"]:
-                    if isinstance(piece := pickle.loads(data), Exception):
-                        raise piece
-                    yield piece
+        actor = ray.remote(num_cpus=cpus, max_restarts=_RETRIES, max_task_retries=_RETRIES)(_Worker)
+        expected, self._task = fingerprint(agent), task
+        self._workers = [actor.remote(self.load, task, expected) for _ in range(count)]
 
     def _share(self) -> tuple[int, int]:
         """The number of workers, and the cores that each can have on any machine."""
@@ -101,7 +99,7 @@ class OnRay:
 class _Worker:
     def __init__(self, load: Callable[[], "Agent"], task: Work, expected: str) -> None:
         self.task = task
-        # Ray restarts an actor whose constructor raises, so the error goes back as a result.
+        # Ray would bury an error from here in its own, so it goes back as a result.
         self.error: Exception | None = None
         try:
             self.agent = load()
@@ -110,5 +108,11 @@ class _Worker:
         except (InputError, OSError) as error:
             self.error = InputError(f"the worker on {ray.util.get_node_ip_address()} cannot start: {error}")
 
-    def __call__(self, item: dict[str, Any]) -> dict[str, Any]:
-        return {"data": pickle.dumps(self.error or self.task.label(self.agent, pickle.loads(item["data"])))}
+    def label(self, records: list[Record]) -> Piece | Exception:
+        return self.error or self.task.label(self.agent, records)
+
+
+def _received(reference: Any) -> Piece:
+    if isinstance(piece := ray.get(reference), Exception):
+        raise piece
+    return piece
