@@ -227,6 +227,10 @@ def test_paths_serve_for_the_model_the_table_and_the_questions(
     assert laya_mlx.calibrate(*given, file, **table) == expected[1]
     with pytest.raises(laya_mlx.InputError, match="the output is an input"):
         laya_mlx.calibrate(*given, labelled, **table)
+    (notes := file.with_name("notes.json")).write_text('{"temperature": "mild"}')
+    with pytest.raises(laya_mlx.InputError, match="exists"):
+        laya_mlx.calibrate(*given, notes, **table)
+    assert laya_mlx.calibrate(*given, notes, overwrite=True, **table) == expected[1]
     with pytest.raises(TypeError, match="order_row"):
         laya_mlx.evaluate(agent, examples, questions, order_row=0)
 

@@ -3,6 +3,7 @@
 import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from ..agent import Agent
 from ..checkpoint.temperatures import FEWEST, HIGHEST, LOWEST, Temperatures, fit_temperatures, softmax
 from ..data.labelled import Example
 from ..errors import InputError
-from ..files import check_absent, reserved
+from ..files import check_absent, read_json, reserved
 from ..questions import Question, Questions, State, parse_questions
 from . import metrics
 from .evaluate import STATES_AT_ONCE, labelled_cases, open_inputs
@@ -26,12 +27,13 @@ def calibrate(
     output: str | Path | None = None,
     progress: bool = False,
     *,
-    overwrite: bool = True,
+    overwrite: bool | None = None,
     **table: Any,
 ) -> dict[Any, dict[str, Any]]:
     """Write `output`, a file for `load(calibration=...)`. Returns each question's figures before and after.
 
-    The model, the examples and the questions are given as for `evaluate`.
+    The model, the examples and the questions are given as for `evaluate`. Unless `overwrite` says otherwise,
+    an earlier calibration at `output` is replaced, and any other file is kept.
     """
     if output is None:
         raise InputError("give output=, the calibration file to write")
@@ -42,12 +44,22 @@ def calibrate(
     with reserved(output):
         if output.is_dir():
             raise InputError(f"{output} is a folder; name the calibration file to write")
+        _check_replaceable(output, overwrite)
         agent, examples, questions = open_inputs(agent, examples, questions, **table)
         fitted, figures = _fit(agent, examples, questions, progress)
-        if not overwrite:
-            check_absent(output)
+        _check_replaceable(output, overwrite)
         fitted.write(output, agent.name, agent.cfg)
     return figures
+
+
+def _check_replaceable(output: Path, overwrite: bool | None) -> None:
+    if overwrite is None:
+        with suppress(InputError):
+            overwrite = isinstance(saved := read_json(output), dict) and {"temperature", "version"} <= {
+                *saved
+            }
+    if not overwrite and output.exists() and output.stat().st_size:
+        check_absent(output)
 
 
 def _fit(
