@@ -5,6 +5,7 @@ import hashlib
 import json
 import os
 import shutil
+import stat
 import threading
 from collections import Counter
 from collections.abc import Iterator
@@ -58,6 +59,12 @@ def read_json(path: str | Path) -> Any:
 def hash_file(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def is_private(source: object) -> bool:
+    """Whether `source` is a file, or a table read from one, that not everybody may read."""
+    path = source if isinstance(source, str | Path) else getattr(source, "path", None)
+    return isinstance(path, str | Path) and not Path(path).expanduser().stat().st_mode & stat.S_IROTH
 
 
 def write_json(path: Path, value: Any) -> None:

@@ -43,6 +43,7 @@ def test_a_server_passes_on_what_is_under_the_saved_thresholds(cli, checkpoint, 
     logged(log, teacher, TEXTS[:5], {"stolen": {"type": "noul", "instructions": "Seldom asked?"}})
     done = cli("fit", log, "--agreement", 0.9, "-m", "starter", "-o", tmp_path / "student")
     assert done.exit_code == 0 and "passed on" in done.output
+    assert not (tmp_path / "student").stat().st_mode & 0o077  # as private as the log
 
     student = laya_mlx.load(tmp_path / "student", fallback=teacher)
     assert student.questions == QUESTIONS

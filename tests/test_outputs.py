@@ -2,6 +2,7 @@
 
 import json
 import os
+import stat
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -58,3 +59,18 @@ def test_writers_of_one_file_never_share_a_draft(tmp_path):
     with ThreadPoolExecutor(8) as pool:
         assert all(text == text[0] * 50 for text in pool.map(write, "abcdefgh" * 4))
     assert list(tmp_path.iterdir()) == [tmp_path / "file"]
+
+
+@pytest.mark.parametrize("mode", [0o600, 0o644])
+@pytest.mark.parametrize("make", ["fit", "distill", "train"])
+def test_a_model_is_as_private_as_its_table(checkpoint, tmp_path, make, mode):
+    rows = "".join(f"my card was stolen on day {n},yes\nwhat is rate {n},no\n" for n in range(12))
+    (table := tmp_path / "rows.csv").write_text("text,lost\n" + rows)
+    table.chmod(mode)
+    keywords = {"fit": {"model": "starter"}, "distill": {}, "train": {"model": checkpoint}}[make]
+    keywords |= {} if make == "fit" else {"epochs": 1, "keep_weak": True}
+    asked = {"lost": {"type": "noul", "instructions": "Lost?"}}
+    getattr(laya_mlx, make)(table, questions=asked, output=tmp_path / "model", **keywords)
+    (tmp_path / "usual").mkdir()
+    usual = stat.S_IMODE((tmp_path / "usual").stat().st_mode)
+    assert stat.S_IMODE((tmp_path / "model").stat().st_mode) == (0o700 if mode == 0o600 else usual)

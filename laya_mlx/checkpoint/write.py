@@ -39,8 +39,9 @@ def write_checkpoint(
     cfg: Mapping[str, Any],
     encoder_cfg: Mapping[str, Any],
     tokenizer: Path,
+    private: bool = False,
 ) -> None:
-    """`tokenizer` is a folder that holds tokenizer.json and tokenizer_config.json."""
+    """`tokenizer` is a folder with tokenizer.json and its config. Only its owner can open a `private` one."""
     for name, tensor in tensors.items():
         if not np.isfinite(tensor).all():
             raise CheckpointError(f"{name} is not finite in {tensor.dtype}, so {output} was not written")
@@ -49,7 +50,8 @@ def write_checkpoint(
     )
     try:
         with new_folder(output), atomic_write(output) as draft:
-            (draft / TOKENIZER).parent.mkdir(parents=True)
+            draft.mkdir(0o700 if private else 0o777)
+            (draft / TOKENIZER).parent.mkdir()
             for name in (TOKENIZER, TOKENIZER_CONFIG):
                 shutil.copyfile(tokenizer / Path(name).name, draft / name)
             write_json(draft / AGENT_CONFIG, cfg)

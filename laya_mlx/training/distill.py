@@ -14,6 +14,7 @@ from ..checkpoint.locate import WEIGHTS
 from ..data.labelled import Example
 from ..engine import choose
 from ..errors import InputError
+from ..files import is_private
 from ..pipeline.answers import answer_probabilities
 from ..pipeline.prose import prose
 from ..questions import Question, Questions, parse_questions, read_questions
@@ -65,7 +66,7 @@ def distill(
         teacher = Agent(teacher, device)
     source = teacher and [teacher.checkpoint.folder / WEIGHTS, teacher.temperatures.as_config()]
     identity = [*(source or []), questions, vars(settings), width, layers, str(words), *map(vars, examples)]
-    workspace = Workspace(output, fingerprint(identity))
+    workspace = Workspace(output, fingerprint(identity), is_private(table))
 
     words = words or (teacher.checkpoint.folder if teacher else None)
     # Keys and braces are worth learning only where states have several fields.

@@ -12,6 +12,7 @@ from ..data.infer import infer_questions, open_examples
 from ..data.labelled import Example, read_examples
 from ..engine import choose
 from ..errors import InputError, NotLearnedError
+from ..files import is_private
 from ..frames import some
 from ..pipeline.prose import is_all_text, prose
 from ..questions import Question, Questions, parse_questions, read_questions
@@ -70,14 +71,14 @@ def fit(
     asked, examples, numbers = _read(table, questions, labels, not teacher, **reading)
     parsed, workspace = parse_questions(asked), None
     blanks = {key: sum(key not in example.targets for example in examples) for key in asked}
-    embedder = None
+    embedder, private = None, is_private(table)
     if teacher:
         teacher = Agent(teacher, device) if isinstance(teacher, str | Path) else teacher
         # A student refuses what it did not learn, and a wrong embedder shows, before any labelling.
         teacher.run([], {key: asked[key] for key in asked if blanks[key]})
         embedder = Embedder(model, device)
         source = [str(teacher.checkpoint.folder), teacher.cfg, teacher.temperatures.as_config()]
-        workspace = Workspace(output, fingerprint([*source, asked, *map(vars, examples)]))
+        workspace = Workspace(output, fingerprint([*source, asked, *map(vars, examples)]), private)
         examples = labelled_by(teacher, examples, asked, workspace)
 
     as_prose = all(is_all_text(example.state) for example in examples)
@@ -104,7 +105,7 @@ def fit(
     more: dict[str, Any] = {"prose": as_prose}
     if precision:
         more["thresholds"] = {str(key): review.saved_thresholds(one) for key, one in found.items()}
-    write_fitted(output, embedder, heads, asked, texts, vectors, more)
+    write_fitted(output, embedder, heads, asked, texts, vectors, more, private)
     if workspace:
         workspace.remove()
     return {

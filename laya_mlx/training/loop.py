@@ -179,7 +179,9 @@ def finish(trained: BaseModel, output: Path, workspace: Workspace) -> None:
         names = (output.with_name(f"{output.name}.rejected{f'-{n}' * (n > 1)}") for n in count(1))
         folder = next(name for name in names if not name.exists())
     tensors = {name: np.array(mx.contiguous(w.astype(mx.float16))) for name, w in trained.weights.items()}
-    write_checkpoint(folder, tensors, trained.cfg, trained.encoder_cfg, trained.tokenizer_folder)
+    write_checkpoint(
+        folder, tensors, trained.cfg, trained.encoder_cfg, trained.tokenizer_folder, workspace.private
+    )
     workspace.remove()
     if rejected:
         model, commonest, start = (f"{share:.1%}" for share in run["accuracy"].values())

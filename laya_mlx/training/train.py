@@ -7,6 +7,7 @@ from ..data.labelled import Example
 from ..decisions.fallback import Learned
 from ..engine import choose
 from ..errors import InputError
+from ..files import is_private
 from ..model.config import OPTION_LAYOUTS
 from ..options import check_count
 from ..pipeline.prose import prose
@@ -60,7 +61,7 @@ def train(
         key: value for key, value in (("max_len", max_len), ("option_layout", option_layout)) if value
     }
     identity = [base.source, base.cfg, base.encoder_cfg, questions, vars(settings), *map(vars, examples)]
-    workspace = Workspace(output, fingerprint(identity))
+    workspace = Workspace(output, fingerprint(identity), is_private(table))
     trained, summary = run_training(base, examples, parsed, settings, workspace, device)
     finish(trained, output, workspace)
     return summary

@@ -16,6 +16,7 @@ from ...data.label import Share, Task, Workers, take
 from ...data.records import Record
 from ...data.writer import Piece
 from ...errors import InputError, OutputError
+from ...files import is_private
 from ...pipeline.answers import answer
 from ...questions import State
 from ..fitting.embedder import DEFAULT_EMBEDDER
@@ -57,7 +58,7 @@ class Labelling:
                 while batch := take(records, _ROWS_AT_ONCE):
                     yield self._piece(cascade, batch)
                 if cascade.student and self.save_student:
-                    cascade.student.save(self.save_student)
+                    cascade.student.save(self.save_student, is_private(table))
         except sqlite3.Error as error:
             raise OutputError(f"cannot use {work or 'a temporary file'}: {error}") from None
 

@@ -84,7 +84,9 @@ class Student:
             self.teacher.labels[place, self.rows[head.rows]],
         )
 
-    def save(self, output: Path) -> None:
+    def save(self, output: Path, private: bool) -> None:
         texts, questions = self._texts(self.rows.tolist()), self.teacher.task.questions
         more: dict[str, Any] = {"prose": self.store.as_prose}
-        write_fitted(output, self.embedder, self.heads, questions, texts, self.vectors(self.rows), more)
+        write_fitted(
+            output, self.embedder, self.heads, questions, texts, self.vectors(self.rows), more, private
+        )

@@ -27,8 +27,9 @@ def write_fitted(
     texts: Sequence[str],
     vectors: np.ndarray,
     more: Mapping[str, Any],
+    private: bool,
 ) -> None:
-    """`texts` and `vectors` are what the heads were fitted to. No text is written.
+    """`texts` and `vectors` are what the heads were fitted to. No text is written, but vectors are.
 
     `more` goes into the config: `prose`, whether the texts are the `prose` of states or their JSON, and any
     `thresholds`, which gives a question's id the least `answer_confidence` for each of its labels.
@@ -60,4 +61,4 @@ def write_fitted(
     # A calibration file names this, so that it cannot be applied to another fit.
     cfg["training"] = {"texts": len(texts), "heads": hashlib.sha256(tensors["weight"].tobytes()).hexdigest()}
     stored = embedder.tensors | {FITTED + name: np.ascontiguousarray(part) for name, part in tensors.items()}
-    write_checkpoint(output, stored, cfg, embedder.encoder_cfg, embedder.tokenizer_folder)
+    write_checkpoint(output, stored, cfg, embedder.encoder_cfg, embedder.tokenizer_folder, private)
