@@ -23,8 +23,6 @@ from laya_mlx.engine.model_runner import ModelRunner
 from laya_mlx.langchain import LayaDecisionModel
 from laya_mlx.log import DecisionLog
 from laya_mlx.mcp import DecisionServer
-from laya_mlx.questions import parse_questions
-from laya_mlx.training.evaluate import evaluate
 from laya_mlx.training.train import train
 from laya_mlx.training.trainer import Trainer
 from parity.report import describe, machine, plain_errors, table
@@ -112,7 +110,8 @@ class Features:
         return self.work / name
 
     def _table(self, count: int) -> tuple[Path, Path]:
-        rows = [{"text": prose(2, self.rng), **dict.fromkeys(self.one, n % 3 == 0)} for n in range(count)]
+        texts = [prose(2, self.rng) for _ in range(count)]
+        rows = [{"text": text, **dict.fromkeys(self.one, "lost" in text or "late" in text)} for text in texts]
         return self._file("rows.jsonl", rows), self._file("questions.json", [self.one])
 
     def _fresh(self, name: str) -> Path:
@@ -181,9 +180,34 @@ class Features:
     def eval(self, scale: int) -> dict[str, Job]:
         rows, asked = self._table(self.rows * scale // 2)
         return {
-            "Python": lambda: evaluate(self.agent, read_examples(rows, parse_questions(self.one)), self.one),
+            "Python": lambda: laya_mlx.evaluate(self.agent, rows, self.one, robustness_rows=200),
             "command": lambda: self._command("eval", rows, "-q", asked),
         }
+
+    def agreement(self, scale: int) -> dict[str, Job]:
+        """A stand-in's answers cannot be learned, so this and the next two are timed beside a student."""
+        rows, asked = self._table(4 * self.rows * scale)
+        flags = ("-q", asked, "--agreement", 0.95)
+        jobs: dict[str, Job] = {
+            "Python": lambda: label_file(self.agent, rows, self._fresh("out.csv"), self.one, agreement=0.95),
+            "command": lambda: self._command("label", rows, *flags, "-o", self._fresh("out.csv")),
+        }
+        return jobs if self.agent.questions else {}
+
+    def fit(self, scale: int) -> dict[str, Job]:
+        rows, _ = self._table(self.rows * scale)
+        jobs: dict[str, Job] = {
+            "Python": lambda: laya_mlx.fit(rows, self._fresh("out")),
+            "command": lambda: self._command("fit", rows, "-o", self._fresh("out"), model=False),
+        }
+        return jobs if self.agent.questions else {}
+
+    def distill(self, scale: int) -> dict[str, Job]:
+        rows, _ = self._table(self.rows * scale)
+        jobs: dict[str, Job] = {
+            "Python": lambda: laya_mlx.distill(rows, self.one, self._fresh("out"), epochs=1, keep_weak=True)
+        }
+        return jobs if self.agent.questions else {}
 
     def train(self, scale: int) -> dict[str, Job]:
         rows, _ = self._table(self.rows * scale)

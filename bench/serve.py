@@ -10,8 +10,9 @@ import sys
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import dataclass
 from http.client import HTTPConnection
 from pathlib import Path
 from statistics import median
@@ -22,6 +23,7 @@ import click
 import laya_mlx
 from laya_mlx.engine.linux_cpu import blas
 from laya_mlx.files import write_json
+from laya_mlx.questions import Questions, State
 from parity.report import table
 
 from .workloads import message, questions
@@ -41,16 +43,19 @@ laya_mlx.serve.main()
 """
 
 
+@dataclass
 class Traffic:
-    """Short states of one length and different words, so that no two rows are the same."""
+    states: Sequence[State]
+    questions: Questions
+    served: int = 0
 
-    def __init__(self, agent: laya_mlx.Agent, count: int) -> None:
+    @classmethod
+    def made_up(cls, agent: laya_mlx.Agent, count: int) -> "Traffic":
+        """Short states of one length and different words, so that no two rows are the same."""
         rng = random.Random(0)
-        self.questions = agent.questions or questions(count)
-        self.states = [message(agent.tok, 44, rng) for _ in range(1024)]
-        self.served = 0
+        return cls([message(agent.tok, 44, rng) for _ in range(1024)], agent.questions or questions(count))
 
-    def state(self) -> str:
+    def state(self) -> State:
         self.served += 1
         return self.states[self.served % len(self.states)]
 
@@ -140,7 +145,7 @@ def timed(call: Callable[[], object], seconds: float) -> list[float]:
 def measure(folder: str, incumbent: str | None, seconds: float, count: int, rounds: int) -> dict[str, Any]:
     """The contenders take turns in every round, so that a drift in the machine's speed falls on all."""
     agent = laya_mlx.load(folder)
-    traffic, share = Traffic(agent, count), seconds / rounds
+    traffic, share = Traffic.made_up(agent, count), seconds / rounds
     found: dict[str, list[Any]] = {key: [] for key in ("ours", "predict_batch", "predict_ms", "added_ms")}
 
     def batch() -> None:
