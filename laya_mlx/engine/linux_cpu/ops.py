@@ -80,7 +80,6 @@ class CpuOps(Ops):
         (tokens, inputs), height = x.shape, _height(weight) // stacked
         outputs, run = self._tile(height, tokens, inputs)
         columns = to_mlx(np.asarray(x).T.reshape(1, inputs, -1, run).swapaxes(1, 2))
-        cores = self._cores(height * stacked * x.size, height // outputs)
 
         def multiply(tiles: slice) -> None:
             start, stop, products = tiles.start * outputs, tiles.stop * outputs, []
@@ -94,11 +93,12 @@ class CpuOps(Ops):
                 products.append(y.reshape(-1, tokens // run, outputs, run))
             finish(slice(start, stop), *_computed(products))
 
-        thread_pool.each(multiply, shares(height // outputs, cores))
+        self._share(multiply, height // outputs, height * stacked * x.size)
 
-    def _cores(self, multiplications: int, parts: int) -> int:
+    def _share(self, work: Callable[[slice], None], items: int, multiplications: int) -> None:
         """Cores start one after another, so the best number grows as the root of the work."""
-        return max(1, min(self.cores, parts, math.isqrt(multiplications // _START)))
+        cores = max(1, min(self.cores, items, math.isqrt(multiplications // _START)))
+        thread_pool.each(work, shares(items, cores))
 
     def _tile(self, height: int, tokens: int, inputs: int) -> tuple[int, int]:
         """The outputs and the tokens of each product. One output stands for a single, whole product."""
@@ -112,9 +112,12 @@ class CpuOps(Ops):
     def to_groups(self, x: Any, layout: Layout, head_size: int) -> list[Any]:
         grouped, start = [], 0
         for group in layout.groups:
-            padded = np.zeros((group.shape[0], x.shape[1], group.shape[1]), np.float32)
-            for row, length in zip(padded, group.lengths, strict=True):
-                row[:, :length] = x[start : (start := start + length)].T
+            if len(group.lengths) == 1:
+                padded = x[start : (start := start + group.shape[1])].T[None]
+            else:
+                padded = np.zeros((group.shape[0], x.shape[1], group.shape[1]), np.float32)
+                for row, length in zip(padded, group.lengths, strict=True):
+                    row[:, :length] = x[start : (start := start + length)].T
             grouped.append(padded.reshape(len(padded), -1, head_size, group.shape[1]).swapaxes(2, 3))
         return grouped
 
@@ -149,13 +152,14 @@ class CpuOps(Ops):
                 slice(0, keys) if reach is None else slice(max(0, asking.start - reach), asking.stop + reach)
             )
             scaled = mx.array(q[row, head, :, asking] * size**-0.5)
-            [scores] = _computed([mx.matmul(to_mlx(k[row, head, :, seen]).swapaxes(2, 3), scaled)])
+            weights = mx.matmul(to_mlx(k[row, head, :, seen]).swapaxes(2, 3), scaled)
+            [scores] = _computed([weights])
             sight = None if reach is None else _near(*scores.shape[2:], asking.start - seen.start, reach)
             if real is not None:
                 own = real[row, :, seen, asking if real.shape[3] > 1 else slice(None)]
                 sight = own if sight is None else own * sight
-            totals = numerics.exponentiate(scores, sight)
-            [mixed] = _computed([mx.matmul(to_mlx(v[row, head, :, seen]), mx.array(scores))])
+            totals = numerics.exponentiate(scores, sight)  # in the memory of `weights`
+            [mixed] = _computed([mx.matmul(to_mlx(v[row, head, :, seen]), weights)])
             np.divide(mixed, totals, out=out[row, head, :, asking])
 
         def some(part: slice) -> None:
@@ -167,7 +171,7 @@ class CpuOps(Ops):
             ):
                 block(row, slice(part.start + head.start, part.start + head.stop), asking)
 
-        thread_pool.each(some, shares(heads, self._cores(2 * q.size * keys, heads)))
+        self._share(some, heads, 2 * q.size * keys)
         return out.swapaxes(2, 3)
 
 
