@@ -17,6 +17,7 @@ import safetensors.numpy
 import laya_mlx
 from laya_mlx import CheckpointError
 from laya_mlx.checkpoint.locate import FILES
+from laya_mlx.checkpoint.write import write_checkpoint
 from tests import tiny
 
 STATE = "the parcel has not arrived yet " * 20
@@ -244,3 +245,15 @@ def test_a_missing_folder_is_not_taken_for_a_hub_id(hub, tmp_path):
 def test_a_refused_download_names_the_file_and_the_remedy(hub):
     last = hub("'someone/private'")[0].stderr.splitlines()[-1]
     assert all(part in last for part in ("rl_agent_config.json", "someone/private", "HF_TOKEN", "starter"))
+
+
+@pytest.mark.parametrize("value", [np.inf, -np.inf, np.nan, -np.nan])
+def test_weights_that_are_not_finite_are_not_written(checkpoint, tmp_path, value):
+    def write(*values):
+        write_checkpoint(
+            tmp_path / "out", {"w": np.array(values, np.float16)}, {}, {}, checkpoint / "tokenizer"
+        )
+
+    with pytest.raises(CheckpointError, match="w is not finite"):
+        write(1, value, -1)
+    write(65504, -65504, -0.0)

@@ -43,7 +43,7 @@ def write_checkpoint(
 ) -> None:
     """`tokenizer` is a folder with tokenizer.json and its config. Only its owner can open a `private` one."""
     for name, tensor in tensors.items():
-        if not np.isfinite(tensor).all():
+        if not _is_finite(tensor):
             raise CheckpointError(f"{name} is not finite in {tensor.dtype}, so {output} was not written")
     temperature = np.array(
         Temperatures.of({"temperature": cfg.get("temperature", [1] * 3)}).by_type, np.float32
@@ -60,6 +60,13 @@ def write_checkpoint(
             shutil.copymode(draft / AGENT_CONFIG, draft / WEIGHTS)
     except (OSError, safetensors.SafetensorError) as error:
         raise CheckpointError(f"could not write {output}: {error}") from error
+
+
+def _is_finite(tensor: np.ndarray) -> bool:
+    if tensor.dtype != np.float16:
+        return bool(np.isfinite(tensor).all())
+    # NumPy has no fast float16. Infinity and NaN have the largest bit patterns of each sign.
+    return tensor.view(np.int16).max(initial=0) < 0x7C00 and tensor.view(np.uint16).max(initial=0) < 0xFC00
 
 
 def convert(checkpoint: Checkpoint, output: Path, dtype: str, quantize: bool = False) -> None:
@@ -86,5 +93,5 @@ def _converted(checkpoint: Checkpoint, dtype: str, quantize: bool) -> dict[str, 
                 zip((name, f"{name}.scales", f"{name}.biases"), mx.quantize(weight, GROUP, 8), strict=True)
             )
         for key, part in parts.items():
-            tensors[key] = np.array(part if part.dtype == mx.uint32 else part.astype(getattr(mx, dtype)))
+            tensors[key] = np.asarray(part if part.dtype == mx.uint32 else part.astype(getattr(mx, dtype)))
     return tensors

@@ -178,7 +178,7 @@ def finish(trained: BaseModel, output: Path, workspace: Workspace) -> None:
     if rejected := not (run["learned"] or run["keep_weak"]):
         names = (output.with_name(f"{output.name}.rejected{f'-{n}' * (n > 1)}") for n in count(1))
         folder = next(name for name in names if not name.exists())
-    tensors = {name: np.array(mx.contiguous(w.astype(mx.float16))) for name, w in trained.weights.items()}
+    tensors = {name: np.asarray(mx.contiguous(w.astype(mx.float16))) for name, w in trained.weights.items()}
     write_checkpoint(
         folder, tensors, trained.cfg, trained.encoder_cfg, trained.tokenizer_folder, workspace.private
     )

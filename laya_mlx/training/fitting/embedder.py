@@ -32,7 +32,7 @@ class Embedder:
         base = open_base_model(str(name))
         self.tok, self.tokenizer_folder, self.encoder_cfg = base.tok, base.tokenizer_folder, base.encoder_cfg
         self.tensors = {
-            key: np.array(weight.astype(mx.float16, mx.cpu))
+            key: np.asarray(weight.astype(mx.float16, mx.cpu))
             for key, weight in base.weights.items()
             if key.startswith("encoder.")
         }
