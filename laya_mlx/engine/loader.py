@@ -12,10 +12,8 @@ from ..model.config import EMBEDDINGS, FITTED
 from ..model.heads import Model
 from ..model.ops import Ops
 from . import cuda, gpu, scheduler
-from .device import has_gpu
-from .linux_cpu.blas import openblas
 from .linux_cpu.ops import CpuOps
-from .linux_cpu.runner import CpuRunner
+from .linux_cpu.runner import CpuRunner, prepare
 from .model_runner import ModelRunner
 from .packing import cpu_policy
 
@@ -35,8 +33,7 @@ def _load(checkpoint: Checkpoint, device: str, dtype: mx.Dtype) -> Generator[Non
         return ModelRunner(
             gpu.OverlappedModel(config, weights, gpu.GpuOps(mx.gpu)), embeddings, gpu.POLICY, dtype
         )
-    # The Linux path is written with Python's operators, which go to a GPU if MLX has one.
-    if dtype == mx.float32 and (blas := openblas()) and not has_gpu():
+    if dtype == mx.float32 and (blas := prepare()):
         model = Model(config, weights, CpuOps(blas.threads, blas.small_kernels))
         return CpuRunner(model, embeddings, cpu_policy(config.width, blas.threads), dtype, blas)
     return ModelRunner(Model(config, weights, Ops()), embeddings, cpu_policy(config.width), dtype)

@@ -12,14 +12,25 @@ import numpy as np
 
 from ...model.batch import Batch, Sizes
 from ...types import Ids, Row
+from ..device import has_gpu
 from ..model_runner import Logits, ModelRunner
 from ..packing import NARROW, balance
 from . import thread_pool
-from .blas import OpenBlas
+from .blas import OpenBlas, openblas
 from .ops import FEW_TOKENS, RUN, TILE_OUTPUTS, TILED_TOKENS, CpuOps
 
+_KEPT_BLOCK = 31 * 2**20  # bytes; glibc's limit is 32 MiB
 _FEWEST_VALUES = 40_000  # of a narrow model's states, for a core to be worth waking
 _FEWEST_TOKENS = 200  # of a wide model's, or each core would spend its time reading all the weights
+
+
+def prepare() -> OpenBlas | None:
+    """The BLAS, where this path applies. It is written with Python's operators, which would go to a GPU."""
+    if blas := openblas():
+        # Once glibc has freed a block this large, it keeps smaller ones for reuse. Until then it gives each
+        # of NumPy's temporaries back to the kernel, which zeroes its pages again for the next.
+        np.empty(_KEPT_BLOCK, np.uint8)
+    return None if has_gpu() else blas
 
 
 @dataclass
