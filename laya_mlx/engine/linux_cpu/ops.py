@@ -22,9 +22,10 @@ from . import numerics, thread_pool
 RUN = 32  # tokens in a tile
 FEW_TOKENS = 80  # up to this many may be one tile
 TILED_TOKENS = 256  # with more, a copy of the weights in the BLAS's own order pays for itself
-TILE_OUTPUTS = (24, 32, 16, 12, 8)  # the fastest first
+TILE_OUTPUTS = (24, 12, 32, 16, 8)  # the fastest first
 _SMALL_PRODUCT = 10**6  # multiplications, up to which OpenBLAS's AVX-512 kernels make no such copy
 _START = 3 * 10**6  # multiplications that take as long as starting a core on its part
+_READ = 24  # tokens whose multiplications take as long as reading the weights from memory
 _BLOCK = 160_000  # values that are worked on at a time, so that they stay in a core's cache
 
 
@@ -93,7 +94,7 @@ class CpuOps(Ops):
                 products.append(y.reshape(-1, tokens // run, outputs, run))
             finish(slice(start, stop), *_computed(products))
 
-        self._share(multiply, height // outputs, height * stacked * x.size)
+        self._share(multiply, height // outputs, height * stacked * inputs * (tokens + _READ))
 
     def _share(self, work: Callable[[slice], None], items: int, multiplications: int) -> None:
         """Cores start one after another, so the best number grows as the root of the work."""
