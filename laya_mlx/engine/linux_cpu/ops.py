@@ -57,13 +57,16 @@ class CpuOps(Ops):
 
     def linear(self, x: Any, weight: Matrix, add: Any = None) -> Any:
         out = np.empty((_height(weight), len(x)), np.float32)
-        added = np.broadcast_to(np.float32(0) if add is None else np.asarray(add), out.T.shape).T
+        residual = add is not None and add.ndim == 2
 
         def finish(part: slice, y: np.ndarray) -> None:
-            np.add(y, _tiled(added[part], y), out=_tiled(out[part], y))
+            if residual:
+                np.add(y, _tiled(add.T[part], y), out=_tiled(out[part], y))
+            else:
+                _tiled(out[part], y)[:] = y
 
         self._products(x, weight, 1, finish)
-        return out.T
+        return out.T if residual or add is None else np.add(out.T, np.asarray(add), out=out.T)
 
     def gated(self, x: Any, weight: Matrix) -> Any:
         out = np.empty((_height(weight) // 2, len(x)), np.float32)
