@@ -3,6 +3,7 @@
 import hashlib
 import json
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -12,6 +13,8 @@ from ..files import hash_file
 
 if TYPE_CHECKING:
     from ..agent import Agent
+
+_BYTES_A_SECOND = 10**8  # a tenth of the rate of hashing, which then never takes more of a job than that
 
 
 def hash_json(value: object) -> str:
@@ -39,13 +42,15 @@ def fingerprint(agent: "Agent", mark: Callable[[Path], str] = hash_file) -> str:
 class ModelIdentity:
     """Untouched files are known at once, by their `stamp`. A copy is known by the `digest` of its bytes.
 
-    Reading gigabytes takes seconds, so the digest is worked out beside the labelling.
+    Reading gigabytes takes seconds, so the digest is worked out beside the labelling, once that has lasted.
     """
 
     def __init__(self, agent: "Agent") -> None:
         self.agent, self.stamp = agent, fingerprint(agent, file_stamp)
         self.digest: str | None = None
         self._hashing = threading.Thread(target=self._hash, daemon=True)
+        size = agent.model_runner.embeddings.file.opened.st_size
+        self._due = time.monotonic() + size / _BYTES_A_SECOND
 
     def matches(self, stamp: str | None, digest: str | None) -> bool:
         if stamp == self.stamp:
@@ -53,12 +58,16 @@ class ModelIdentity:
             return True
         return digest is not None and digest == self.wait()
 
-    def start_hashing(self) -> None:
+    def start_hashing_if_due(self) -> None:
+        if time.monotonic() >= self._due:
+            self._start_hashing()
+
+    def _start_hashing(self) -> None:
         if not (self.digest or self._hashing.ident):
             self._hashing.start()
 
     def wait(self) -> str | None:
-        self.start_hashing()
+        self._start_hashing()
         if self._hashing.ident:
             self._hashing.join()
         return self.digest

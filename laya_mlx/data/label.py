@@ -183,7 +183,7 @@ def label_file(
             for piece in pieces(resumed := job.progress.rows, job.work):
                 job.add(piece)
                 if job.progress.rows < total:
-                    job.model.start_hashing()
+                    job.model.start_hashing_if_due()
             if _hash_input(table) != job.identity["input"]:
                 raise InputError(
                     f"{table} changed while it was being labelled; give --overwrite to start again"
