@@ -32,7 +32,7 @@ def main(data: Path, work: Path) -> None:
             *SETTINGS.split(),
         )
     for questions in (taught, unseen):
-        laya_mlx("eval", test, "-q", questions, "-m", teacher, "--order-rows", 0)
+        laya_mlx("eval", test, "-q", questions, "-m", teacher, "--order-rows", 0, "--robustness-rows", 0)
 
 
 if __name__ == "__main__":
