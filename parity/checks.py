@@ -95,6 +95,7 @@ def check_text(
 ) -> tuple[Check, Check]:
     """Everything but the network: our rows against theirs, and our answers from their logits."""
     rows, answers = Check("token ids and markers"), Check("answers from logits")
+    limits = limits._replace(window=None)  # a model's own windows are unknown to the reference
     for case, record in zip(cases, records, strict=True):
         source = Source(case.state, tuple(tok.encode(state_text(case.state))), tok, 0)
         prompts = [Prompt.of(question, tok) for question in parse_questions(case.questions)]

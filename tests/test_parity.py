@@ -85,6 +85,11 @@ def test_predict_gives_the_references_results(agent, records):
             assert agent.predict(case.state, case.questions, **case.limits) == result, case.name
 
 
+def test_a_model_that_reads_in_its_own_windows_is_compared_in_the_references_rows(parity, records):
+    result, checks = parity("--model", "starter", "--only", "float32")
+    assert result.exit_code == 0 and len(checks) == 3, result.output
+
+
 def test_a_wrong_model_fails_the_run(parity, checkpoint, records, monkeypatch):
     right = Config.of
     monkeypatch.setattr(Config, "of", lambda *configs: replace(right(*configs), reach=65))
