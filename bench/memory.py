@@ -10,6 +10,7 @@ import click
 from laya_mlx.checkpoint import Checkpoint
 from laya_mlx.engine import choose
 from laya_mlx.files import write_json
+from parity.reference import linked
 from parity.report import describe, machine, plain_errors, table
 from parity.stand_ins import find
 
@@ -27,8 +28,8 @@ def readings(folder: Path, calls: int) -> Iterator[dict[str, Any]]:
         return message(tok, min(300, round(4 * rng.paretovariate(1.2))), rng)
 
     [ours] = contenders(folder, [], None, *choose(None, None))
-    with Process(ours) as process:
-        process.load(folder)
+    with linked(folder, plain=True) as links, Process(ours) as process:
+        process.load(links)
         yield {"after": "loading", **process.ask("memory")}
         step = calls // _READINGS
         for done in range(step, calls + 1, step):

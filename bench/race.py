@@ -55,7 +55,7 @@ def race(folder: Path, who: Sequence[Contender], plan: Plan) -> dict[str, list[d
     checkpoint = Checkpoint(folder)
     tok = checkpoint.tokenizer()
     with ExitStack() as stack:
-        links = stack.enter_context(linked(folder))
+        links = stack.enter_context(linked(folder, plain=True))
         processes, starts = zip(*(_start(one, links, tok, plan.starts, stack) for one in who), strict=True)
         timings = [row for name in plan.workloads for row in _time(name, processes, checkpoint, tok, plan)]
         for process, start in zip(processes, starts, strict=True):

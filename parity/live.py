@@ -7,8 +7,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from laya_mlx import InputError, load
-from laya_mlx.checkpoint import Checkpoint
+from laya_mlx import load
 from laya_mlx.engine import choose
 
 from .cases import CASES, Case
@@ -24,8 +23,6 @@ _FOR_MISTAKES = ("row of 129",)
 
 
 def check_checkpoint(folder: Path, parts: Collection[str], cases: Sequence[Case] = CASES) -> Iterator[Check]:
-    if Checkpoint(folder).config.fitted:
-        raise InputError(f"{folder} is a fitted model, which the reference cannot load; try `info --check`")
     theirs = records(folder, cases)
     every = [sample for case, record in zip(cases, theirs, strict=True) for sample in samples(case, record)]
 

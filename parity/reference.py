@@ -10,11 +10,14 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from laya_mlx.checkpoint.locate import FILES
+from laya_mlx.checkpoint.locate import AGENT_CONFIG, FILES
+from laya_mlx.errors import InputError
 from laya_mlx.files import hash_file, read_json, write_json
 
 from .cases import Case
 from .stand_ins import cache_folder
+
+_OUR_KEYS = ("questions", "window", "prose", "lexicon")
 
 # "items" (each row's ids, markers and qtype), "logits", "action_logits", "answers" and perhaps "usage".
 Record = dict[str, Any]
@@ -29,13 +32,22 @@ def fingerprint(folder: Path, *packages: str) -> str:
 
 
 @contextmanager
-def linked(folder: Path) -> Iterator[Path]:
-    """The checkpoint as a folder of links, because the reference rewrites a config that it loads."""
+def linked(folder: Path, plain: bool = False) -> Iterator[Path]:
+    """The checkpoint as a folder of links, because the reference rewrites a config that it loads.
+
+    A `plain` one lacks the keys that only this runtime reads, so a student takes any question, in whole rows.
+    """
+    cfg = read_json(folder / AGENT_CONFIG)
+    if plain and "fitted" in cfg:
+        raise InputError(f"{folder} is a fitted model, which no other runtime loads")
     with tempfile.TemporaryDirectory() as scratch:
         for name in FILES:
             link = Path(scratch, name)
             link.parent.mkdir(exist_ok=True)
             link.symlink_to((folder / name).resolve())
+        if plain:
+            (config := Path(scratch, AGENT_CONFIG)).unlink()
+            write_json(config, {key: value for key, value in cfg.items() if key not in _OUR_KEYS})
         yield Path(scratch)
 
 
@@ -43,7 +55,7 @@ def load_reference(folder: Path) -> Any:
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # idle threads would spin against MLX's
     import laya
 
-    with linked(folder) as links:
+    with linked(folder, plain=True) as links:
         return laya.Agent(str(links), device="cpu")
 
 

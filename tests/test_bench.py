@@ -61,6 +61,11 @@ def test_a_long_row_is_drawn_at_random_and_fits(agent, length):
     assert abs(tokens(2, same=True) - tokens(3, same=True)) <= 1  # a text cut mid-word may tokenise anew
 
 
+def test_a_student_is_timed_on_the_same_questions_as_any_checkpoint(bench):
+    result, report = bench("-m", "starter", "-w", "short")
+    assert result.exit_code == 0 and len(report["checkpoints"]) == 2, result.output
+
+
 def test_a_run_reports_every_strategy_with_a_table_json_and_a_plot(bench, tmp_path):
     pytest.importorskip("matplotlib")
     result, report = bench("-w", "short", "--strategies", "--dtype", "float32")
