@@ -83,7 +83,7 @@ class Agent(Runner):
         self._fallback = Fallback(self._learned, fallback, fallback_below) if fallback else None
         given = {
             "subfolder": subfolder,
-            "revision": revision,
+            "revision": None if revision == "main" else revision,  # which would fetch a newer one
             "calibration": calibration and str(Path(calibration).expanduser().absolute()),
             "fallback": getattr(fallback, "name", None),
             "fallback_below": fallback_below,

@@ -281,3 +281,12 @@ def test_replay_loads_the_model_as_it_was_logged(cli, checkpoint, questions, pat
     assert cli("log", "replay", path, "--batch-size", 8).stdout.count("0 of 1 would change") == 2
     afresh = cli("log", "replay", path, "--model", "starter", "--fallback", checkpoint).stdout
     assert "lost: 1 of 1 would change" in afresh
+
+
+def test_replay_does_not_put_one_questions_saved_threshold_on_another(path):
+    def noul(p, threshold):
+        return {"type": "noul", "noul": p, "answer_confidence": p, "abstention_threshold": threshold}
+
+    answers = json.dumps({"strict": noul(0.99, 0.95), "late": noul(0.75, 0.6)})
+    sql(path, VERSION_1 + f"UPDATE decisions SET answers = '{answers}';")
+    assert [one.after for one in replay(read_log(path))] == ["true", "true"]

@@ -61,7 +61,9 @@ def replay(
         else ((one, {key: found.copy() for key, found in one.answers.items()}) for one in decisions)
     )
     for decision, answers in answered:
-        logged = next(iter(decision.answers.values()), Answer(type="")).get("abstention_threshold")
+        # A call's threshold is on every answer. Where they differ, they are the model's own.
+        thresholds = {found.get("abstention_threshold") for found in decision.answers.values()}
+        logged = thresholds.pop() if len(thresholds) == 1 else None
         if (threshold := logged if min_confidence is None else min_confidence) is not None:
             mark_abstentions(answers.values(), threshold)
         for key, found in answers.items():

@@ -55,9 +55,8 @@ def calibrate(
 def _check_replaceable(output: Path, overwrite: bool | None) -> None:
     if overwrite is None:
         with suppress(InputError):
-            overwrite = isinstance(saved := read_json(output), dict) and {"temperature", "version"} <= {
-                *saved
-            }
+            saved = read_json(output)
+            overwrite = isinstance(saved, dict) and "temperature" in saved and "version" in saved
     if not overwrite and output.exists() and output.stat().st_size:
         check_absent(output)
 
