@@ -62,7 +62,7 @@ def hash_file(path: Path) -> str:
 
 
 def is_private(source: object) -> bool:
-    """Whether `source` is a file, or a table read from one, that not everybody may read."""
+    """Whether `source` is a file, or a table or examples read from one, that not everybody may read."""
     path = source if isinstance(source, str | Path) else getattr(source, "path", None)
     return isinstance(path, str | Path) and not Path(path).expanduser().stat().st_mode & stat.S_IROTH
 

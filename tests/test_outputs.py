@@ -74,3 +74,15 @@ def test_a_model_is_as_private_as_its_table(checkpoint, tmp_path, make, mode):
     (tmp_path / "usual").mkdir()
     usual = stat.S_IMODE((tmp_path / "usual").stat().st_mode)
     assert stat.S_IMODE((tmp_path / "model").stat().st_mode) == (0o700 if mode == 0o600 else usual)
+
+
+@pytest.mark.parametrize("make", ["fit", "distill", "train"])
+def test_so_is_one_that_a_command_makes(cli, checkpoint, tmp_path, make):
+    rows = "".join(f"my card was stolen on day {n},yes\nwhat is rate {n},no\n" for n in range(12))
+    (table := tmp_path / "rows.csv").write_text("text,lost\n" + rows)
+    table.chmod(0o600)
+    (asked := tmp_path / "q.json").write_text('{"lost": {"type": "noul", "instructions": "Lost?"}}')
+    brief = ["--epochs", 1, "--keep-weak"]
+    flags = {"fit": ["-m", "starter"], "distill": brief, "train": ["-m", checkpoint, *brief]}[make]
+    assert cli(make, table, "-q", asked, "-o", tmp_path / "model", *flags).exit_code == 0
+    assert stat.S_IMODE((tmp_path / "model").stat().st_mode) == 0o700

@@ -13,9 +13,9 @@ from tabulate import tabulate
 from ...agent import Agent
 from ...checkpoint.locate import AGENT_CONFIG
 from ...data.label import check_agreement
-from ...data.labelled import Example
+from ...data.labelled import Example, Examples
 from ...errors import InputError
-from ...files import atomic_write, is_private, write_json
+from ...files import atomic_write, write_json
 from ...log import read_log
 from ...pipeline.answers import answer_probabilities
 from ...questions import Question, Questions, State, parse_questions, read_questions
@@ -56,7 +56,8 @@ def fit_traffic(
     asked, states, answers = _read(log, None if questions is None else read_questions(questions))
     parsed = parse_questions(asked)
     taught, held = np.array_split(np.random.default_rng(0).permutation(len(states)), 2)
-    examples = [
+    examples = Examples(Path(log))
+    examples += [
         Example(
             states[row],
             {
@@ -69,8 +70,6 @@ def fit_traffic(
     risk = RISK / sum(1 + (question.type == "noul") for question in parsed)
     with atomic_write(output) as draft:
         fit(examples, draft, questions=asked)
-        if is_private(log):
-            draft.chmod(0o700)
         student = Agent(draft, device)
         guesses = [one["answers"] for one in student.predict_batch([states[row] for row in held], asked)]
         found = {}
