@@ -1,7 +1,6 @@
 """`label --agreement` beside the same teacher answering every row, here and on ONNX Runtime."""
 
 import json
-import random
 import tempfile
 import time
 from pathlib import Path
@@ -10,19 +9,18 @@ from typing import Any
 import click
 
 from laya_mlx.data.label import label_file
-from laya_mlx.data.table import Table
 from laya_mlx.engine import choose
 from laya_mlx.pipeline.answers import answer_value
 from laya_mlx.questions import Questions, State, read_questions
 from parity.report import describe, machine, plain_errors, table
 
 from .peers import contenders, installed
-from .remembering import TIMED, Remembering, cache_flag, matched
+from .remembering import TIMED, Remembering, cache_flag, matched, shuffled_states
 from .student import answer
 from .workloads import Call
 
 
-def rates_alone(teacher: Remembering, states: list[State], questions: Questions) -> dict[str, float]:
+def seconds_alone(teacher: Remembering, states: list[State], questions: Questions) -> dict[str, float]:
     """The seconds that one answer takes the teacher, here and on each peer."""
     every, folder = [(state, key) for state in states for key in questions], teacher.checkpoint.folder
     found = {"laya-mlx": teacher.cost(every, questions) / len(every)}
@@ -56,7 +54,9 @@ def race(
 
 @click.command()
 @click.argument("texts", type=click.Path(exists=True, dir_okay=False))
-@click.option("--teacher", "folder", required=True, type=click.Path(exists=True, path_type=Path))
+@click.option(
+    "--teacher", "folder", required=True, type=click.Path(exists=True, file_okay=False, path_type=Path)
+)
 @click.option("--questions", "-q", "questions_file", required=True)
 @click.option("--agreement", "agreements", multiple=True, default=[0.95], show_default=True)
 @click.option("--rows", "sizes", multiple=True, type=int, help="Race on so many random rows.  [default: all]")
@@ -73,10 +73,9 @@ def main(
 ) -> None:
     """TEXTS is a table with a text column. Embedding, fitting and writing are timed whole."""
     with plain_errors():
-        questions, source = read_questions(questions_file), Table(texts)
-        teacher, states = Remembering(folder, cache), [source.state(record) for record in source]
-        random.Random(1).shuffle(states)
-        alone, races, details = rates_alone(teacher, states, questions), [], []
+        questions, states = read_questions(questions_file), shuffled_states(texts)
+        teacher = Remembering(folder, cache)
+        alone, races, details = seconds_alone(teacher, states, questions), [], []
         for agreement in agreements:
             for some in [states[:size] for size in sizes] or [states]:
                 calls, asking, other, lines = race(teacher, some, questions, agreement, check)

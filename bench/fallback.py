@@ -1,6 +1,5 @@
 """A student from `fit LOG --agreement`, served in front of its teacher, beside that teacher served alone."""
 
-import random
 import sys
 import tempfile
 import time
@@ -10,13 +9,12 @@ from statistics import median
 import click
 
 import laya_mlx
-from laya_mlx.data.table import Table
 from laya_mlx.log import DecisionLog
 from laya_mlx.pipeline.answers import answer_value
 from laya_mlx.questions import read_questions
 from parity.report import describe, machine, plain_errors, table
 
-from .remembering import Remembering, cache_flag, matched
+from .remembering import Remembering, cache_flag, matched, shuffled_states
 from .serve import CLIENTS, Traffic, server, under_load
 
 _ROUNDS = 3
@@ -24,7 +22,9 @@ _ROUNDS = 3
 
 @click.command()
 @click.argument("texts", type=click.Path(exists=True, dir_okay=False))
-@click.option("--teacher", "folder", required=True, type=click.Path(exists=True, path_type=Path))
+@click.option(
+    "--teacher", "folder", required=True, type=click.Path(exists=True, file_okay=False, path_type=Path)
+)
 @click.option("--questions", "-q", "questions_file", required=True)
 @click.option("--agreement", default=0.95, show_default=True)
 @click.option(
@@ -37,9 +37,8 @@ def main(
 ) -> None:
     """TEXTS is a table with a text column. Each request has one of its texts and all the questions."""
     with plain_errors(), tempfile.TemporaryDirectory() as scratch:
-        questions, source = read_questions(questions_file), Table(texts)
-        teacher, states = Remembering(folder, cache), [source.state(record) for record in source]
-        random.Random(1).shuffle(states)
+        questions, states = read_questions(questions_file), shuffled_states(texts)
+        teacher = Remembering(folder, cache)
         log, student = Path(scratch, "decisions.db"), Path(scratch, "student")
         with DecisionLog(log, states=True) as hook:
             teacher.predict_batch(states[later:], questions, hooks=hook)

@@ -12,6 +12,7 @@ import click
 import numpy as np
 
 from laya_mlx import Agent
+from laya_mlx.data.table import Table
 from laya_mlx.options import Options
 from laya_mlx.pipeline.steps import Steps, run
 from laya_mlx.questions import Questions, State
@@ -60,6 +61,14 @@ class Remembering(Agent):
         for key, spec in questions.items():
             run(super()._answer([state for state, own in sample if own == key], {key: spec}, Options()))
         return (time.perf_counter() - started) * len(calls) / len(sample)
+
+
+def shuffled_states(texts: str) -> list[State]:
+    """In the same random order for every race, so that any first part is a sample."""
+    source = Table(texts)
+    states = [source.state(record) for record in source]
+    random.Random(1).shuffle(states)
+    return states
 
 
 def matched(given: Sequence[Any], wanted: Sequence[Any], noul: bool) -> str:

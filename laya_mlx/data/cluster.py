@@ -60,8 +60,8 @@ class OnRay:
     address: str
     load: Callable[[], "Agent"]
     count: int | None = None  # one a machine, by default
-    _task: Work | None = None
-    _workers: list[Any] = field(default_factory=list)
+    _task: Work | None = field(default=None, init=False)
+    _workers: list[Any] = field(default_factory=list, init=False)
 
     def __call__(self, agent: "Agent", task: Work, records: Iterator[Record]) -> Iterator[Piece]:
         if task is not self._task:  # `agreement` comes back with one task, round after round

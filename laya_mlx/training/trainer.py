@@ -11,7 +11,7 @@ import numpy as np
 from ..engine import gpu
 from ..engine.linux_cpu.blas import openblas
 from ..engine.linux_cpu.gradients import CpuGradientOps
-from ..engine.linux_cpu.runner import prepare
+from ..engine.linux_cpu.runner import prepare_cpu
 from ..engine.packing import NARROW, group
 from ..model.batch import Batch
 from ..model.config import EMBEDDINGS, Config
@@ -56,7 +56,9 @@ class Trainer:
         self.config, self.device = config, getattr(mx, device)
         self.blas = openblas() if device == "cpu" else None
         self.ops = (
-            CpuGradientOps(banded=True) if self.blas and prepare() else GradientOps(self.device, banded=True)
+            CpuGradientOps(banded=True)
+            if self.blas and prepare_cpu()
+            else GradientOps(self.device, banded=True)
         )
         self.max_padding = gpu.POLICY.max_padding if device == "gpu" else 0
         self.optimizer = RowAdamW(settings.weight_decay)

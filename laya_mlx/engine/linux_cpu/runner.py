@@ -24,7 +24,7 @@ _FEWEST_VALUES = 40_000  # of a narrow model's states, for a core to be worth wa
 _FEWEST_TOKENS = 200  # of a wide model's, or each core would spend its time reading all the weights
 
 
-def prepare() -> OpenBlas | None:
+def prepare_cpu() -> OpenBlas | None:
     """The BLAS, where this path applies. It is written with Python's operators, which would go to a GPU."""
     if blas := openblas():
         # Once glibc has freed a block this large, it keeps smaller ones for reuse. Until then it gives each
