@@ -8,8 +8,8 @@ from typing import Any
 
 import click
 
-from laya_mlx.data.label import label_file
 from laya_mlx.engine import choose
+from laya_mlx.labelling.label import label_file
 from laya_mlx.pipeline.answers import answer_value
 from laya_mlx.questions import Questions, State, read_questions
 from parity.report import describe, machine, plain_errors, table

@@ -17,14 +17,14 @@ import click
 from mcp import Client
 
 import laya_mlx
-from laya_mlx.data.label import label_file
 from laya_mlx.data.labelled import read_examples
 from laya_mlx.engine.model_runner import ModelRunner
+from laya_mlx.labelling.label import label_file
 from laya_mlx.langchain import LayaDecisionModel
 from laya_mlx.log import DecisionLog
 from laya_mlx.mcp import DecisionServer
-from laya_mlx.training.train import train
-from laya_mlx.training.trainer import Trainer
+from laya_mlx.training.train.train import train
+from laya_mlx.training.train.trainer import Trainer
 from parity.report import describe, machine, plain_errors, table
 from parity.stand_ins import find
 

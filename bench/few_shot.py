@@ -18,8 +18,8 @@ import numpy as np
 
 import laya_mlx
 from laya_mlx.data.labelled import Example
-from laya_mlx.training.fitting.embedder import DEFAULT_EMBEDDER
-from laya_mlx.training.held_apart import in_letter, signed
+from laya_mlx.evaluation.robustness import in_letter, signed
+from laya_mlx.training.fit.embedder import DEFAULT_EMBEDDER
 from parity.report import describe, machine, table
 
 from .few_shot_methods import METHODS, Settings

@@ -7,10 +7,10 @@ from typing import Any
 import click
 
 import laya_mlx
-from laya_mlx.data.fingerprint import hash_json
 from laya_mlx.decisions.gate import RISKS
+from laya_mlx.labelling.fingerprint import hash_json
 from laya_mlx.runner import Runner
-from laya_mlx.training.fitting.embedder import DEFAULT_EMBEDDER
+from laya_mlx.training.fit.embedder import DEFAULT_EMBEDDER
 
 TABLES = Path(__file__).with_name("tables")  # model-written and model-labelled
 model_flag = click.option("--model", help="A Laya checkpoint.  [default: one fitted to the demo's table]")

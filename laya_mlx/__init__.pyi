@@ -6,7 +6,6 @@ from . import router as router
 from .agent import Agent as Agent
 from .agent import RLAgent as RLAgent
 from .agent import load as load
-from .data.label import label_file as label_file
 from .decisions.decide import DecisionResult as DecisionResult
 from .decisions.decide import SchemaError as SchemaError
 from .decisions.decide import decide as decide
@@ -29,8 +28,11 @@ from .errors import InputError as InputError
 from .errors import LayaError as LayaError
 from .errors import NotLearnedError as NotLearnedError
 from .errors import TooLongError as TooLongError
+from .evaluation.calibrate import calibrate as calibrate
+from .evaluation.evaluate import evaluate as evaluate
 from .hooks import BaseHook as BaseHook
 from .hooks import PredictContext as PredictContext
+from .labelling.label import label_file as label_file
 from .presets import PRESETS as PRESETS
 from .presets import email_questions as email_questions
 from .presets import guard_questions as guard_questions
@@ -44,11 +46,9 @@ from .router import Router as Router
 from .router.language import detect_language as detect_language
 from .router.language import detect_script as detect_script
 from .router.language import is_english as is_english
-from .training.distill import distill as distill
-from .training.evaluate import evaluate as evaluate
-from .training.fit import fit as fit
-from .training.heldout import calibrate as calibrate
-from .training.train import train as train
+from .training.fit.fit import fit as fit
+from .training.train.distill import distill as distill
+from .training.train.train import train as train
 from .types import Answer as Answer
 from .types import Result as Result
 

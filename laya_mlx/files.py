@@ -5,11 +5,10 @@ import hashlib
 import json
 import os
 import shutil
-import stat
 import threading
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -59,12 +58,6 @@ def read_json(path: str | Path) -> Any:
 def hash_file(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def is_private(source: object) -> bool:
-    """Whether `source` is a file, or a table or examples read from one, that not everybody may read."""
-    path = source if isinstance(source, str | Path) else getattr(source, "path", None)
-    return isinstance(path, str | Path) and not Path(path).expanduser().stat().st_mode & stat.S_IROTH
 
 
 def write_json(path: Path, value: Any) -> None:
@@ -126,24 +119,35 @@ def check_absent(path: Path) -> None:
 
 @contextmanager
 def atomic_write(path: Path) -> Iterator[Path]:
-    """A hidden name to write a file or a folder under. It becomes `path` once it is safely on disk."""
+    """A hidden name to write a file or a folder under. It becomes `path` once it is safely on disk.
+
+    Nearly all that this package writes is made from users' texts, so it opens only for its owner.
+    """
     with reserved(path, wait=True) as path:  # noqa: PLR1704
-        draft = path.with_name(f".{path.stem}.draft{path.suffix}")
-        _remove(draft)
+        staging = path.with_name(f".{path.name}.draft")
+        shutil.rmtree(staging, ignore_errors=True)  # what a killed run left
+        staging.mkdir(0o700)
         try:
-            yield draft
+            yield (draft := staging / path.name)
             for part in [*draft.rglob("*"), draft]:
-                descriptor = os.open(part, os.O_RDONLY)
-                try:
-                    os.fsync(descriptor)
-                finally:
-                    os.close(descriptor)
+                _flush(make_private(part))
             draft.replace(path)
         finally:
-            _remove(draft)
+            shutil.rmtree(staging, ignore_errors=True)
 
 
-def _remove(path: Path) -> None:
-    if path.is_dir():
-        shutil.rmtree(path)
-    path.unlink(missing_ok=True)
+def make_private(path: Path) -> Path:
+    """Let only its owner open `path`. A file that does not exist yet is created that way."""
+    if not path.exists():
+        path.touch(0o600)
+    with suppress(PermissionError):  # some disks have no modes
+        path.chmod(path.stat().st_mode & 0o700)
+    return path
+
+
+def _flush(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

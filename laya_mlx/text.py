@@ -33,6 +33,11 @@ def well_formed(text: str) -> str:
     return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
+def escape_terminal(value: Any) -> str:
+    """Text that cannot move the cursor, recolour the screen or reverse a line."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(value))
+
+
 def _check_size(value: Any, what: str) -> None:
     """Walk level by level, so that a cycle or a huge value is refused before it is serialised."""
     level, size = [value], 0

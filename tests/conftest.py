@@ -1,5 +1,6 @@
 import json
 import os
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -9,7 +10,7 @@ from hypothesis import settings
 import laya_mlx
 from laya_mlx.cli import main
 from laya_mlx.engine import device
-from tests import tiny
+from tests.support import tiny
 
 os.environ["MLX_ENABLE_TF32"] = "0"  # some GPUs otherwise round float32 products to ten bits
 # Or the tiny models here would never meet a GPU.
@@ -55,3 +56,17 @@ def shared():
     if not folder.is_dir():
         pytest.skip("the reference data is not beside this checkout")
     return folder
+
+
+@pytest.fixture
+def published(checkpoint, tmp_path, monkeypatch):
+    """An empty folder to work in, and the tiny checkpoint in place of every download."""
+    bundle = tmp_path / "bundle"
+    bundle.mkdir()
+    for part in checkpoint.iterdir():
+        (bundle / part.name).symlink_to(part)
+    for name in ("multilingual", "typed-decisions"):
+        (bundle / name).symlink_to(checkpoint)
+    monkeypatch.setattr(import_module("laya_mlx.checkpoint.locate"), "_fetch", lambda *_: bundle)
+    (tmp_path / "work").mkdir()
+    monkeypatch.chdir(tmp_path / "work")

@@ -8,7 +8,7 @@ import pytest
 
 import laya_mlx
 from laya_mlx import InputError
-from tests import tiny
+from tests.support import tiny
 
 
 def test_results_have_the_references_keys_in_its_order(agent, questions):

@@ -13,7 +13,7 @@ from langsmith import tracing_context
 import laya_mlx
 from laya_mlx.langchain import LayaDecisionModel
 from laya_mlx.runner import Runner
-from tests import tiny
+from tests.support import tiny
 
 TEXT = "My card was charged twice for one order and I want my money back."
 TYPED = {

@@ -11,15 +11,18 @@ import pytest
 import laya_mlx
 from laya_mlx.log import DecisionLog, read_log
 from laya_mlx.pipeline.answers import answer_probabilities
-from tests.test_docs import assert_real_flags, fenced, published  # noqa: F401
+from tests.support.manual import assert_real_flags, fenced
 
 STORED = Path(__file__).parent / "release_1"
-PAGES = dict(part.split("\n", 1) for part in (STORED / "examples.md").read_text().split("\n## ")[1:])
+PAGES = dict(
+    part.split("\n", 1)
+    for part in (STORED.with_name("release_2") / "examples.md").read_text().split("\n## ")[1:]
+)
 
 
 @pytest.mark.parametrize("name", PAGES)
 @pytest.mark.filterwarnings("ignore:.*temperature limit")
-def test_its_examples_run(name, published, tmp_path, capsys):  # noqa: F811
+def test_its_examples_run(name, published, tmp_path, capsys):
     (page := tmp_path / name).write_text(PAGES[name])
     names = {"__name__": "example"}
     for code in fenced(page, "python"):

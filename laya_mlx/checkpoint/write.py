@@ -39,9 +39,8 @@ def write_checkpoint(
     cfg: Mapping[str, Any],
     encoder_cfg: Mapping[str, Any],
     tokenizer: Path,
-    private: bool = False,
 ) -> None:
-    """`tokenizer` is a folder with tokenizer.json and its config. Only its owner can open a `private` one."""
+    """`tokenizer` is a folder with tokenizer.json and its config."""
     for name, tensor in tensors.items():
         if not _is_finite(tensor):
             raise CheckpointError(f"{name} is not finite in {tensor.dtype}, so {output} was not written")
@@ -50,14 +49,13 @@ def write_checkpoint(
     )
     try:
         with new_folder(output), atomic_write(output) as draft:
-            draft.mkdir(0o700 if private else 0o777)
+            draft.mkdir()
             (draft / TOKENIZER).parent.mkdir()
             for name in (TOKENIZER, TOKENIZER_CONFIG):
                 shutil.copyfile(tokenizer / Path(name).name, draft / name)
             write_json(draft / AGENT_CONFIG, cfg)
             write_json(draft / ENCODER_CONFIG, encoder_cfg)
             safetensors.numpy.save_file({**tensors, "temperature": temperature}, draft / WEIGHTS)
-            shutil.copymode(draft / AGENT_CONFIG, draft / WEIGHTS)
     except (OSError, safetensors.SafetensorError) as error:
         raise CheckpointError(f"could not write {output}: {error}") from error
 

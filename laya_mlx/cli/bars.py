@@ -7,14 +7,10 @@ import click
 from wcwidth import wcswidth
 
 from ..pipeline.answers import answer_value
+from ..text import escape_terminal
 from ..types import Answer, Result
 
 SHOWN = 5  # options of a large choice
-
-
-def harmless(value: Any) -> str:
-    """Text that cannot move the cursor, recolour the screen or reverse a line."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(value))
 
 
 def draw(result: Result, columns: int) -> Iterator[str]:
@@ -23,7 +19,7 @@ def draw(result: Result, columns: int) -> Iterator[str]:
     room = min(longest, max(8, columns // 2 - 4))
     length = max(4, min(30, columns - room - 12))
     for key, answer in result["answers"].items():
-        yield f"{click.style(harmless(key), bold=True)}: {_headline(answer)}"
+        yield f"{click.style(escape_terminal(key), bold=True)}: {_headline(answer)}"
         for label, share, chosen in shares[key]:
             filled = round(share * length)
             bar = click.style("█" * filled, fg="cyan" if chosen else None, dim=not chosen)
@@ -35,18 +31,18 @@ def draw(result: Result, columns: int) -> Iterator[str]:
         place = f"window {row['window'] + 1}, round {row['round'] + 1}"
         span = f"state tokens {row['token_start']:,}-{row['token_end']:,}"
         yield click.style(
-            f"{harmless(row['question'])}: {place}, {span}, {row['tokens']:,} in all", bold=True
+            f"{escape_terminal(row['question'])}: {place}, {span}, {row['tokens']:,} in all", bold=True
         )
-        yield f"  {harmless(row['text'])}\n"
+        yield f"  {escape_terminal(row['text'])}\n"
     footer = f"{result['usage']['input_tokens']:,} tokens read"
     if routing := result.get("routing"):
         footer += f" by {routing['model']}: {routing['reason']}"
-    yield click.style(harmless(footer), dim=True)
+    yield click.style(escape_terminal(footer), dim=True)
 
 
 def _headline(answer: Answer) -> str:
     if answer["type"] == "choice":
-        found = harmless(answer["choice"])
+        found = escape_terminal(answer["choice"])
     elif answer["type"] == "score":
         found = f"{answer['score']:.2f} on a scale of 0 to {len(answer['legend']) - 1}"
     else:
@@ -63,10 +59,10 @@ def _shares(answer: Answer) -> list[tuple[str, float, bool]]:
         return [("yes", answer["noul"], value)]
     p = answer["probabilities"]
     if answer["type"] == "score":
-        return [(harmless(f"{key} {answer['legend'][key]}"), p[key], key == str(value)) for key in p]
+        return [(escape_terminal(f"{key} {answer['legend'][key]}"), p[key], key == str(value)) for key in p]
     ranked = sorted(p, key=lambda label: -p[label])
     rest = ranked[SHOWN:] if len(ranked) > SHOWN + 1 else []
-    rows = [(harmless(label), p[label], label == value) for label in ranked[: len(p) - len(rest)]]
+    rows = [(escape_terminal(label), p[label], label == value) for label in ranked[: len(p) - len(rest)]]
     return rows + ([(f"({len(rest)} more)", sum(p[label] for label in rest), False)] if rest else [])
 
 
@@ -84,7 +80,7 @@ def _notes(result: Result, key: Any) -> Iterator[str]:
     if key in usage.get("cut_questions", ()):
         yield "the question was cut" + (", and options became identical" * (key in usage.get("options", ())))
     if "model" in answer:
-        yield f"answered by {harmless(answer['model'])}"
+        yield f"answered by {escape_terminal(answer['model'])}"
 
 
 def _fit(text: str, room: int) -> str:

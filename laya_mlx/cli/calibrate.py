@@ -29,8 +29,8 @@ def command(model: ModelFlags, output: Path, overwrite: bool, as_json: bool, **d
     Example:
       laya-mlx calibrate held-out.csv --model starter --labels intent=category --output calibration.json
     """
-    from ..training.heldout import calibrate
-    from ..training.report import block
+    from ..evaluation.calibrate import calibrate
+    from ..evaluation.printing import block
 
     with reserved(output):
         if not overwrite:

@@ -3,7 +3,7 @@ from typing import Any
 
 import click
 
-from ..training.config import STUDENT, TrainConfig
+from ..training.train.config import STUDENT, TrainConfig
 from .shared import print_json
 from .train_flags import train_flags
 
@@ -32,6 +32,6 @@ def command(
     Example:
       laya-mlx distill messages.csv --questions questions.json --teacher tuned --output student
     """
-    from ..training.distill import distill
+    from ..training.train.distill import distill
 
     print_json({"output": str(output)} | distill(examples, questions, output, **vars(settings) | keywords))

@@ -55,11 +55,11 @@ def command(
     Example:
       laya-mlx eval test.csv --model starter --labels intent=category --plot reliability.png
     """
-    from ..training.evaluate import evaluate
-    from ..training.report import as_text
+    from ..evaluation.evaluate import evaluate
+    from ..evaluation.printing import as_text
 
     if plot:  # a missing extra or a bad name is refused before the long part
-        from ..training.plot import check_name, plot_reliability
+        from ..evaluation.plot import check_name, plot_reliability
 
         check_name(plot)
     agent, examples, questions = load_labelled(model, **data)

@@ -54,8 +54,8 @@ def command(
       laya-mlx fit examples.csv --output my-model
     """
     from ..data.infer import open_examples
-    from ..training.fit import fit
-    from ..training.fitting.review import as_text
+    from ..training.fit.fit import fit
+    from ..training.fit.review import as_text
 
     given = {name: value for name, value in keywords.items() if value is not None}
     if "agreement" in given:

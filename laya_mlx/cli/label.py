@@ -10,8 +10,8 @@ from .labelled import table_flags
 from .shared import ModelFlags, model_flags, questions_flag
 
 if TYPE_CHECKING:
-    from ..data.label import Share, Workers
     from ..data.table import Table
+    from ..labelling.label import Share, Workers
 
 
 @click.command("label")
@@ -56,9 +56,9 @@ def command(
     Example:
       laya-mlx label tickets.csv --model starter --column message --output labelled.csv
     """
-    from ..data.label import label_file
-    from ..data.writer import output_format
+    from ..data.write_text import output_format
     from ..frames import some
+    from ..labelling.label import label_file
 
     output_format(output)  # mistakes that need no model show before it loads
     table = open_table()
@@ -105,13 +105,13 @@ def _shared(shares: "dict[Any, Share]", agreement: float) -> str:
 
 
 def _workers(model: ModelFlags, address: str | None, count: int | None) -> "Workers":
-    from ..data.label import in_this_process
+    from ..labelling.label import in_this_process
 
     if not address:
         if count:
             raise click.UsageError("--workers goes with --ray")
         return in_this_process
-    from ..data.cluster import OnRay
+    from ..labelling.cluster import OnRay
 
     # A worker starts in another folder, and may have another home.
     given = {name: getattr(model, name) for name in ("model", "calibration", "fallback")}

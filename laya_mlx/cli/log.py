@@ -17,7 +17,7 @@ from ..log.store import Decision, read_log
 from ..pipeline.answers import answer_value
 from ..pipeline.prose import is_all_text
 from ..questions import read_questions
-from .bars import harmless
+from ..text import escape_terminal
 from .shared import ModelFlags, model_flags, questions_flag
 
 if TYPE_CHECKING:
@@ -326,4 +326,4 @@ def _glimpse(decision: Decision) -> str:
 
 def _show(line: str, err: bool = False) -> None:
     """Ids, labels and states come from callers, so none of their characters may steer the terminal."""
-    click.echo(harmless(line), err=err)
+    click.echo(escape_terminal(line), err=err)

@@ -4,7 +4,7 @@ import click
 
 from ..questions import State, read_questions
 from ..router import Router
-from .bars import harmless
+from ..text import escape_terminal
 from .shared import print_json, questions_flag
 from .state import state_flags
 
@@ -29,6 +29,5 @@ def command(state: State, questions: str | None, model: str | None, lang: str | 
     if as_json or not sys.stdout.isatty():
         print_json(decision)
     else:
-        click.echo(
-            f"{click.style(decision.model, bold=True)} ({decision['repo']}): {harmless(decision.reason)}"
-        )
+        name = click.style(decision.model, bold=True)
+        click.echo(f"{name} ({decision['repo']}): {escape_terminal(decision.reason)}")

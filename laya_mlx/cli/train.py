@@ -4,7 +4,7 @@ from typing import Any
 import click
 
 from ..model.config import OPTION_LAYOUTS
-from ..training.config import TrainConfig
+from ..training.train.config import TrainConfig
 from .shared import print_json
 from .train_flags import train_flags
 
@@ -36,6 +36,6 @@ def command(
     Example:
       laya-mlx train tickets.csv --questions questions.json --layers 6 --output tuned
     """
-    from ..training.train import train
+    from ..training.train.train import train
 
     print_json({"output": str(output)} | train(examples, questions, output, **vars(settings) | keywords))

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from ..questions import read_questions
-from ..training.config import TrainConfig
+from ..training.train.config import TrainConfig
 from .labelled import labelled_flags, read_labelled
 
 _FLAGS = {

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,13 +19,6 @@ from .targets import Targets
 class Example:
     state: State
     targets: dict[Any, np.ndarray]  # by question id, a distribution over `Question.labels`
-
-
-class Examples(list[Example]):
-    """They remember the file that they came from, so that a model of them can be kept as private."""
-
-    def __init__(self, path: Path | None) -> None:
-        self.path = path
 
 
 def read_examples(
@@ -58,7 +50,7 @@ def read_examples(
             tags = nouls[name] if question.type == "noul" and not nested else []
             # Upstream counts levels from 0.
             readers.append((name, nested, Targets(question, 0 if nested else first_level, own, tags)))
-    examples = Examples(table.path)
+    examples: list[Example] = []
     for record in table:
         where = ""
         try:

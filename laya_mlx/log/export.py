@@ -7,8 +7,8 @@ from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Any
 
-from ..data.export import write_parquet, write_xlsx
-from ..data.writer import delimited, output_format
+from ..data.write_binary import write_parquet, write_xlsx
+from ..data.write_text import delimited, output_format
 from ..errors import InputError, needs_extra
 from ..files import atomic_write, check_absent, reserved
 

@@ -1,1 +1,1 @@
-"""Train, distil, evaluate and calibrate, on the rows and the model that inference uses."""
+"""Make models: `fit`, `train`, `distill`, and students at a promised agreement."""

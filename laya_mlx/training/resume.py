@@ -42,9 +42,7 @@ def fingerprint(parts: Iterable[Any]) -> str:
 
 
 class Workspace:
-    def __init__(self, output: Path, identity: str, private: bool = False) -> None:
-        """What is learned from a `private` table holds traces of it, so only its owner can open that."""
-        self.private = private
+    def __init__(self, output: Path, identity: str) -> None:
         self.folder = output.with_name(output.name + ".partial")
         self.stamp = {"version": VERSION, "run": identity}
         if self.folder.exists() and (self.folder / "run.json").exists():
@@ -60,7 +58,7 @@ class Workspace:
         try:
             if not (self.folder / "run.json").exists():
                 with atomic_write(self.folder) as draft:
-                    draft.mkdir(0o700 if self.private else 0o777)
+                    draft.mkdir()
                     write_json(draft / "run.json", self.stamp)
             with atomic_write(self.folder / f"{name}.safetensors") as draft:
                 mx.save_safetensors(str(draft), dict(arrays))  # writes each from where it lies

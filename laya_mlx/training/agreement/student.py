@@ -9,10 +9,10 @@ from tqdm import tqdm
 
 from ...pipeline.prose import prose
 from ...text import state_text
-from ..fitting import scope
-from ..fitting.embedder import Embedder
-from ..fitting.heads import Heads, fit_heads
-from ..fitting.save import write_fitted
+from ..fit import scope
+from ..fit.embedder import Embedder
+from ..fit.heads import Heads, fit_heads
+from ..fit.save import write_fitted
 from .teacher import Teacher
 
 _ROWS_AT_ONCE = 4096
@@ -84,9 +84,7 @@ class Student:
             self.teacher.labels[place, self.rows[head.rows]],
         )
 
-    def save(self, output: Path, private: bool) -> None:
+    def save(self, output: Path) -> None:
         texts, questions = self._texts(self.rows.tolist()), self.teacher.task.questions
         more: dict[str, Any] = {"prose": self.store.as_prose}
-        write_fitted(
-            output, self.embedder, self.heads, questions, texts, self.vectors(self.rows), more, private
-        )
+        write_fitted(output, self.embedder, self.heads, questions, texts, self.vectors(self.rows), more)

@@ -10,10 +10,10 @@ import numpy as np
 from tqdm import tqdm
 
 from ...agent import Agent
-from ...data.label import Workers, answer_each
 from ...data.records import Record
-from ...data.writer import Piece
 from ...errors import InputError
+from ...labelling.label import Workers, answer_each
+from ...labelling.writer import Piece
 from ...pipeline.answers import answer_probabilities, answer_value
 from ...questions import Question, Questions, parse_questions
 from .audit import OPEN, REFUSED

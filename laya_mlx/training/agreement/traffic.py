@@ -12,14 +12,14 @@ from tabulate import tabulate
 
 from ...agent import Agent
 from ...checkpoint.locate import AGENT_CONFIG
-from ...data.label import check_agreement
-from ...data.labelled import Example, Examples
+from ...data.labelled import Example
 from ...errors import InputError
+from ...evaluation.thresholds import binomial_cdf
 from ...files import atomic_write, write_json
+from ...labelling.label import check_agreement
 from ...log import read_log
 from ...pipeline.answers import answer_probabilities
 from ...questions import Question, Questions, State, parse_questions, read_questions
-from ..thresholds import binomial_cdf
 from .audit import RISK
 from .teacher import label_of
 
@@ -56,8 +56,7 @@ def fit_traffic(
     asked, states, answers = _read(log, None if questions is None else read_questions(questions))
     parsed = parse_questions(asked)
     taught, held = np.array_split(np.random.default_rng(0).permutation(len(states)), 2)
-    examples = Examples(Path(log))
-    examples += [
+    examples = [
         Example(
             states[row],
             {

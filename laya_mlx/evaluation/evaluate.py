@@ -1,0 +1,261 @@
+"""Measure a model on labelled examples, through the same calls that its users make."""
+
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from tqdm import tqdm
+
+from ..agent import Agent, as_agent
+from ..data.labelled import Example, read_examples
+from ..data.table import Table
+from ..errors import InputError
+from ..frames import is_frame, some
+from ..pipeline.answers import answer_probabilities, answer_value
+from ..questions import Question, Questions, State, parse_questions, read_questions
+from ..runner import Runner
+from ..types import Answer
+from . import metrics, robustness
+from .thresholds import find_thresholds
+
+ORDER_ROWS = 100
+_FORMS: dict[str, Callable[[str, int], State]] = {
+    "dict": lambda text, _: {"message": text},
+    "signature": robustness.signed,
+    "letter": robustness.in_letter,
+}
+_ORDERS = 4  # the sample is shared among this many shuffles, so that no one order decides the figure
+STATES_AT_ONCE = 64
+
+Report = dict[str, Any]
+
+
+class _Answers(NamedTuple):
+    p: np.ndarray  # [rows, labels]
+    label: np.ndarray  # the index of each answer
+    confidence: np.ndarray  # `answer_confidence`, which `min_confidence` gates
+    out_of_scope: np.ndarray
+
+
+_Ask = Callable[[Question, Sequence[State], Mapping[str, Any]], _Answers]
+
+
+def evaluate(
+    agent: Runner | str | Path,
+    examples: Any,
+    questions: Questions | str | Path | None = None,
+    *,
+    precision: float = 0.95,
+    order_rows: int = ORDER_ROWS,
+    robustness_rows: int = 0,
+    seed: int = 0,
+    progress: bool = False,
+    **table: Any,
+) -> Report:
+    """Each question's figures, as plain data.
+
+    `order_rows` of its rows run again with shuffled options, and `robustness_rows` in a dict, with a
+    signature and in a letter.
+
+    `agent` is loaded already, or is what `load` takes. `examples` is a list of `Example`, or a table, which
+    `read_examples` reads with the keywords in `table`. `questions` is a dict or a JSON file; without it, each
+    row is asked the questions that it carries, or a student those of its own that have labels.
+    """
+    if not 0 < precision < 1:
+        raise InputError(f"precision must be above 0 and below 1, such as 0.95, not {precision!r}")
+    runner, examples, specs = open_inputs(agent, examples, questions, **table)
+    runner.run([], specs)  # a student refuses what it did not learn, before any work
+    cases = labelled_cases(examples, parse_questions(specs))
+    total = sum(
+        len(states) + min(order_rows, len(states)) + len(_FORMS) * len(_texts(states)[:robustness_rows])
+        for _, states, _ in cases
+    )
+    report: Report = {"rows": len(examples), "precision": precision, "questions": {}}
+    nouls = []
+    with tqdm(total=total, unit=" answers", disable=None if progress else True, leave=False) as bar:
+
+        def ask(question: Question, states: Sequence[State], changes: Mapping[str, Any]) -> _Answers:
+            asked, answers = {question.id: {**specs[question.id], **changes}}, []
+            for start in range(0, len(states), STATES_AT_ONCE):
+                results = runner.run(states[start : start + STATES_AT_ONCE], asked)
+                answers += [result["answers"][question.id] for result in results]
+                bar.update(len(results))
+            return _gather(question, answers)
+
+        for question, states, targets in cases:
+            answers, true = ask(question, states, {}), _likeliest(question, targets)
+            found = _figures(question, answers, targets, true, precision)
+            found["option_order"] = _order_check(ask, question, states, answers, order_rows, seed)
+            found["robustness"] = _robustness(ask, question, states, answers, true, robustness_rows, seed)
+            report["questions"][question.id] = found
+            if question.type == "noul":
+                nouls.append(np.stack([answers.label == 1, true == 1]))
+    counts, shares = zip(
+        *((one["rows"], one["accuracy"]) for one in report["questions"].values()), strict=True
+    )
+    report["pooled"] = {"answers": sum(counts), "accuracy": float(np.average(shares, weights=counts))}
+    if nouls:
+        report["nouls"] = {"questions": len(nouls), **metrics.f1_scores(*np.concatenate(nouls, axis=1))}
+    return report
+
+
+def open_inputs(
+    model: Any,
+    examples: Any,
+    questions: Questions | str | Path | None,
+    labels: Mapping[Any, str] | None = None,
+    **table: Any,
+) -> tuple[Agent, Sequence[Example], dict[Any, Any]]:
+    """The model, the examples and the questions. Given questions, a bad table shows before a model loads."""
+    default = None
+    if questions is None and (isinstance(examples, str | Path) or is_frame(examples)):
+        layout = {key: table.pop(key) for key in ("column", "encoding", "sheet", "header") if key in table}
+        default = (examples := Table(examples, **layout)).questions
+    if questions is None and not (default := default or getattr(model := as_agent(model), "questions", None)):
+        raise InputError("this model has no questions of its own; give questions=")
+    specs = read_questions(default or questions or {})
+    if unknown := (labels or {}).keys() - specs.keys():
+        raise InputError(
+            f"labels= maps question ids to columns, and {some(unknown)} is not one of {some(specs)}"
+        )
+    if not isinstance(examples, list | tuple) or not all(isinstance(one, Example) for one in examples):
+        examples = read_examples(
+            examples,
+            parse_questions(specs),
+            labels_required=questions is not None,
+            label_columns=labels,
+            **table,
+        )
+    elif labels or table:
+        raise TypeError(
+            f"{next(iter(table), 'labels')!r} is not a keyword for examples that are already read"
+        )
+    if questions is None:
+        labelled = {key for example in examples for key in example.targets}
+        if missing := (labels or {}).keys() - labelled if labelled else labels or specs:
+            raise InputError(f"no row has a label for {some(missing)}; labels= maps a question to its column")
+        specs = {key: spec for key, spec in specs.items() if key in labelled}
+    return as_agent(model), examples, specs
+
+
+def labelled_cases(
+    examples: Sequence[Example], questions: list[Question]
+) -> list[tuple[Question, list[State], np.ndarray]]:
+    """Each question with the states that have a label for it, and their targets."""
+    cases = []
+    for question in questions:
+        if rows := [example for example in examples if question.id in example.targets]:
+            targets = np.stack([row.targets[question.id] for row in rows])
+            cases.append((question, [row.state for row in rows], targets))
+        else:
+            warnings.warn(f"no row has a label for question {question.id!r}, so it is left out", stacklevel=3)
+    if not cases:
+        raise InputError("no row has a label for any question")
+    return cases
+
+
+def _likeliest(question: Question, p: np.ndarray) -> np.ndarray:
+    return (p[:, 1] >= 0.5).astype(int) if question.type == "noul" else p.argmax(1)
+
+
+def _gather(question: Question, answers: list[Answer]) -> _Answers:
+    p = np.array(
+        [[shares[label] for label in question.labels] for shares in map(answer_probabilities, answers)]
+    )
+    values = list(map(answer_value, answers))
+    label = np.array(list(map(question.labels.index, values)) if question.type == "choice" else values, int)
+    confidence = np.array([answer["answer_confidence"] for answer in answers])
+    return _Answers(p, label, confidence, np.array(["out_of_scope" in answer for answer in answers]))
+
+
+def _figures(
+    question: Question, answers: _Answers, targets: np.ndarray, true: np.ndarray, precision: float
+) -> dict[str, Any]:
+    p, label, confidence, out_of_scope = answers
+    right, count = label == true, len(true)
+
+    def thresholds(rows: np.ndarray | bool) -> dict[str, Any]:
+        passing = ~out_of_scope & rows  # `min_confidence` passes nothing that is out of scope
+        return find_thresholds(confidence[passing], right[passing], precision, count)
+
+    bins = metrics.reliability(confidence, right)
+    names = question.legend or question.labels
+    found = {
+        "type": question.type,
+        "rows": count,
+        "accuracy": float(right.mean()),
+        "accuracy_interval": metrics.wilson(int(right.sum()), count),
+        "majority": float(np.bincount(true).max() / count),
+        "out_of_scope": float(out_of_scope.mean()),
+        "macro_f1": metrics.macro_f1(label, true),
+        # A noul's two errors are one error seen twice.
+        "brier": float(((p - targets) ** 2).sum(1).mean() / (2 if question.type == "noul" else 1)),
+        "calibration_error": metrics.calibration_error(bins),
+        "reliability": bins,
+        "confusions": metrics.confusions(label, true, names),
+        "labels": [
+            {
+                "label": names[index],
+                **metrics.f1_scores(label == index, true == index),
+                "threshold": thresholds(label == index),
+            }
+            for index in np.union1d(label, true)
+        ],
+        "threshold": thresholds(True),
+    }
+    if question.type == "score":
+        found["mean_absolute_error"] = float(np.abs((p - targets) @ np.arange(p.shape[1])).mean())
+    if question.type == "noul":
+        yes = label == 1
+        found["positive"] = metrics.f1_scores(yes, true == 1)
+        yes &= ~out_of_scope
+        found["positive_threshold"] = find_thresholds(p[yes, 1], right[yes], precision, count)
+    return found
+
+
+def _order_check(
+    ask: _Ask, question: Question, states: list[State], first: _Answers, most: int, seed: int
+) -> dict[str, Any] | None:
+    if most < 1 or len(question.labels) < 2:
+        return None
+    rng = np.random.default_rng(seed)
+    sample = rng.permutation(len(states))[:most]
+    changed, moved = 0, 0.0
+    for rows in np.array_split(sample, min(_ORDERS, len(sample))):
+        order = list(question.order)
+        while tuple(order) == question.order:
+            rng.shuffle(order)
+        second = ask(question, [states[row] for row in rows], {"option_order": order})
+        changed += int((second.label != first.label[rows]).sum())
+        moved += float(np.abs(second.p - first.p[rows]).sum() / 2)
+    return {"rows": len(sample), "changed": changed / len(sample), "probability_moved": moved / len(sample)}
+
+
+def _texts(states: list[State]) -> list[int]:
+    return [row for row, state in enumerate(states) if isinstance(state, str)]
+
+
+def _robustness(
+    ask: _Ask,
+    question: Question,
+    states: list[State],
+    first: _Answers,
+    true: np.ndarray,
+    most: int,
+    seed: int,
+) -> dict[str, Any] | None:
+    """The same texts in forms that should change no answer."""
+    rows = np.random.default_rng(seed).permutation(_texts(states))[: max(most, 0)]
+    if not len(rows):
+        return None
+    found: dict[str, Any] = {"rows": len(rows), "accuracy": float((first.label == true)[rows].mean())}
+    for name, form in _FORMS.items():
+        second = ask(question, [form(states[row], number) for number, row in enumerate(rows)], {})
+        found[name] = {
+            "accuracy": float((second.label == true[rows]).mean()),
+            "changed": float((second.label != first.label[rows]).mean()),
+            "out_of_scope": float(second.out_of_scope.mean()),
+        }
+    return found

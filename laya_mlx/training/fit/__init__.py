@@ -1,0 +1,1 @@
+"""`fit`: a frozen encoder, and a small head for each question."""

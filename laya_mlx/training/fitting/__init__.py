@@ -1,1 +1,0 @@
-"""The parts of `fit`: embed texts, fit heads to their vectors, and write the model. Each stands alone."""

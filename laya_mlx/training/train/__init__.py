@@ -1,0 +1,1 @@
+"""`train` and `distill`: gradient descent on the rows and the model that inference uses."""

@@ -1,0 +1,148 @@
+import json
+import os
+
+import pytest
+from click.testing import CliRunner
+
+from bench import __main__ as command
+from bench import memory, race
+from bench.peers import OURS, STRATEGIES, Contender, Process
+from bench.tables import sections, speedups
+from bench.workloads import WORKLOADS
+from laya_mlx import LayaError
+from laya_mlx.engine.device import has_gpu
+
+
+@pytest.fixture
+def bench(checkpoint, tmp_path, monkeypatch):
+    monkeypatch.setattr(command, "product_gflops", lambda device, dtype: 100.0)
+    monkeypatch.setattr(command, "help_ms", lambda: 50.0)
+
+    def run(*args):
+        file = tmp_path / "bench.json"
+        brief = [
+            "-m",
+            str(checkpoint),
+            "--seconds",
+            "0",
+            "--repeats",
+            "2",
+            "--starts",
+            "1",
+            "--json",
+            str(file),
+        ]
+        result = CliRunner().invoke(command.main, [*brief, *args], catch_exceptions=False)
+        return result, json.loads(file.read_text()) if file.exists() else None
+
+    return run
+
+
+@pytest.mark.parametrize("name", WORKLOADS)
+def test_a_repeat_has_new_text_and_no_row_twice(agent, name):
+    first, second = (WORKLOADS[name].turn(agent.tok, seed) for seed in (1, 2))
+    assert first == WORKLOADS[name].turn(agent.tok, 1)
+    states = [state for call in first + second for state in call.states]
+    assert len(set(states)) == len(states)
+    assert (
+        len({json.dumps(question) for question in first[0].questions.values()}) == WORKLOADS[name].questions
+    )
+
+
+@pytest.mark.parametrize("length", [512, 1024])
+def test_a_long_row_is_drawn_at_random_and_fits(agent, length):
+    def tokens(seed, same=False):
+        [call] = WORKLOADS[f"row-{length}"].turn(agent.tok, seed, same)
+        result = agent.predict(call.states[0], call.questions, max_len=call.max_len, overflow="error")
+        return result["usage"]["input_tokens"]
+
+    drawn = set(map(tokens, range(4)))
+    assert len(drawn) > 2 and 0.75 * length < min(drawn) and max(drawn) <= length
+    assert abs(tokens(2, same=True) - tokens(3, same=True)) <= 1  # a text cut mid-word may tokenise anew
+
+
+def test_a_student_is_timed_on_the_same_questions_as_any_checkpoint(bench):
+    result, report = bench("-m", "starter", "-w", "short")
+    assert result.exit_code == 0 and len(report["checkpoints"]) == 2, result.output
+
+
+def test_a_run_reports_every_strategy_with_a_table_json_and_a_plot(bench, tmp_path):
+    pytest.importorskip("matplotlib")
+    result, report = bench("-w", "short", "--strategies", "--dtype", "float32")
+    assert result.exit_code == 0, result.output
+    [found] = report["checkpoints"].values()
+    own_process = ["10 MB a buffer", *["on the CPU"] * has_gpu()]
+    assert [timing["setting"] for timing in found["timings"]] == ["", *own_process, *STRATEGIES]
+    for timing in found["timings"]:
+        assert len(timing["seconds"]) == 2 and timing["agrees"]
+        assert timing["questions_per_s"] == pytest.approx(2 / sum(timing["seconds"]))
+    ours = found["contenders"][0]
+    assert ours["first_answer_s"] > ours["load_s"] and ours["memory_at_end"]["peak"] > 2**20
+    assert (tmp_path / "bench.png").read_bytes().startswith(b"\x89PNG")
+
+    for system, shown in (("Linux 6", False), ("macOS 15", True)):
+        report["machine"]["os"] = system
+        assert ("not measured here" in "".join(sections(report))) == shown
+
+
+def test_pytorch_agrees_by_default_and_when_tuned(bench):
+    pytest.importorskip("laya")
+    result, report = bench("-w", "ragged", "--against", "torch", "--device", "cpu", "--repeats", "1")
+    assert result.exit_code == 0, result.output
+    [found] = report["checkpoints"].values()
+    assert [timing["setting"] for timing in found["timings"]] == ["", "default", "tuned"]
+    assert list(found["speedups"]) == ["PyTorch laya"]
+
+
+def test_a_contender_with_other_answers_fails_the_run(bench, tmp_path, monkeypatch):
+    (calibration := tmp_path / "flat.json").write_text('{"temperature": [4, 4, 4]}')
+    flat = Contender("flat", "laya-mlx", "float32", {"calibration": str(calibration)})
+    monkeypatch.setattr(command, "contenders", lambda *_: [Contender(OURS, "laya-mlx", "float32"), flat])
+    result, _ = bench("-w", "short")
+    assert result.exit_code == 1 and result.output.count("DISAGREES") == 1
+
+
+def test_a_peer_that_is_not_there_is_refused(bench):
+    result, report = bench("--against", "incumbent")
+    assert result.exit_code == 1 and "--incumbent" in result.output and report is None
+
+
+def test_reading_less_or_answering_nan_is_a_disagreement():
+    def result(p, tokens=9):
+        return [{"usage": {"input_tokens": tokens}, "answers": {"q": {"noul": p}}}]
+
+    assert race.gap(result(0.5), result(0.53)) == 0.03
+    assert race.gap(result(0.5), result(0.5, tokens=8)) == race.gap(result(0.5), result(float("nan"))) == 1
+
+
+def test_a_peer_is_judged_at_its_better_setting():
+    cells = [(OURS, "", 10), (OURS, "padding 0", 5), ("peer", "default", 50), ("peer", "tuned", 20)]
+    timings = [{"workload": "w", "contender": who, "setting": how, "seconds": [ms]} for who, how, ms in cells]
+    assert speedups(timings) == {"peer": {"w": 2.0}}
+
+
+def test_an_idle_contender_is_frozen_and_a_failed_one_says_why(tmp_path):
+    with Process(Contender(OURS, "laya-mlx", "float32")) as process:
+        process.ask("memory")
+        _, status = os.waitpid(process.child.pid, os.WUNTRACED)
+        assert os.WIFSTOPPED(status)
+        with pytest.raises(LayaError, match="rl_agent_config.json is missing"):
+            process.load(tmp_path)
+
+
+def test_memory_is_read_along_the_way(checkpoint):
+    found = list(memory.readings(checkpoint, 20))
+    assert [reading["after"] for reading in found[-3:]] == ["20 calls", "a batch of 10", "a batch of 20"]
+    assert found[-1]["mlx_active"] < found[0]["mlx_active"] + 2**20
+
+
+def test_the_few_shot_race_scores_each_method_on_the_same_rows(tmp_path):
+    from bench import few_shot
+    from tests.training.test_fit import pairs, write
+
+    (tmp_path / "banking77").mkdir()
+    write(tmp_path / "banking77/train-10.csv", pairs()[::2])
+    write(tmp_path / "banking77/test-half.csv", pairs()[1::2])
+    done = CliRunner().invoke(few_shot.main, [str(tmp_path), "--method", "fit", "--encoder", "starter"])
+    assert done.exit_code == 0 and "100.0%" in done.stdout
+    assert few_shot.score([["a"], ["a", "b"]], [["a"], ["b"]]) == "F1 0.800, mean 0.833"

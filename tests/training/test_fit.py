@@ -1,0 +1,301 @@
+"""`fit`, and the model that it writes, on a small student's encoder."""
+
+import csv
+import itertools
+import json
+import shutil
+
+import numpy as np
+import pytest
+import safetensors.numpy
+
+import laya_mlx
+from laya_mlx.errors import CheckpointError, InputError, NotLearnedError, TooLongError
+from laya_mlx.options import Options
+from laya_mlx.pipeline import passages
+from laya_mlx.pipeline.answers import answer_probabilities
+from laya_mlx.pipeline.passages import Passage
+from laya_mlx.pipeline.windows import Source
+from laya_mlx.questions import parse_questions
+from laya_mlx.training.fit.embedder import DEFAULT_EMBEDDER, Embedder
+from laya_mlx.training.fit.heads import fit_heads
+from laya_mlx.types import Limits, Output
+from tests.support import tiny
+
+SUBJECTS = {
+    "theft": ["someone stole my card", "my card was stolen", "a thief took my card", "my wallet got stolen"],
+    "rates": ["what is the exchange rate", "which exchange rate do you use", "tell me the rate for euros"],
+    "pin": ["how do i change my pin", "i want to set a new pin", "can i change the pin at an atm"],
+}
+WHEN = {"": 0, " this week": 1, " right now, it is urgent": 2, " some day": 0, " urgently, at once": 2}
+ROWS = [
+    {"text": text + when, "topic": topic, "stolen": "yes" if topic == "theft" else "no", "urgency": level}
+    for topic, texts in SUBJECTS.items()
+    for text, (when, level) in itertools.product(texts, WHEN.items())
+]
+QUESTIONS = {
+    "topic": {"type": "choice", "instructions": "What is it about?", "criteria": list(SUBJECTS)},
+    "stolen": {"type": "noul", "instructions": "Was something stolen?"},
+    "urgency": {"type": "score", "instructions": "How urgent?", "criteria": ["low", "soon", "now"]},
+}
+THEFT = "somebody has stolen my card"
+
+
+def write(path, rows):
+    with path.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.DictWriter(file, list(rows[0]))
+        writer.writeheader()
+        writer.writerows(rows)
+    return path
+
+
+def pairs(rows=ROWS):
+    return [{"text": row["text"], "topic": row["topic"]} for row in rows]
+
+
+def fit(rows, folder, **keywords):
+    return laya_mlx.fit(write(folder / "rows.csv", rows), folder / "model", model=tiny.STUDENT_V1, **keywords)
+
+
+def shares(result):
+    return [p for answer in result["answers"].values() for p in answer_probabilities(answer).values()]
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    work = tmp_path_factory.mktemp("fit")
+    fit(ROWS, work, questions=QUESTIONS)
+    return work / "model"
+
+
+@pytest.fixture(scope="module")
+def model(folder):
+    return laya_mlx.load(folder, dtype="float32")
+
+
+def test_two_columns_need_no_flag(cli, tmp_path):
+    rows = [{"Team": row["topic"], "message": row["text"]} for row in ROWS]
+    done = cli("fit", write(tmp_path / "rows.csv", rows), "-o", tmp_path / "model", "-m", tiny.STUDENT_V1)
+    assert done.exit_code == 0 and "Team (choice, 50 texts)" in done.output and "recall" in done.output
+    answers = json.loads(cli("predict", THEFT, "-m", tmp_path / "model").stdout)["answers"]
+    assert answers["Team"]["choice"] == "theft"
+
+
+def test_each_type_of_question_is_learned_and_one_row_answers_all(model):
+    result = model.predict(THEFT + ", it is urgent", QUESTIONS, explain=True)
+    topic, stolen, urgency = result["answers"].values()
+    assert topic["choice"] == "theft" and stolen["noul"] > 0.8 and urgency["score"] > 1.2
+    assert len(result["explain"]) == 1
+    assert result["usage"]["input_tokens"] == result["usage"]["state_tokens"] + 2
+    other = model.predict("what rate do you use for euros", QUESTIONS)["answers"]
+    assert (
+        other["topic"]["choice"] == "rates"
+        and other["stolen"]["noul"] < 0.2
+        and other["urgency"]["score"] < 0.8
+    )
+
+
+def test_the_saved_model_answers_as_the_heads_in_memory_do(model):
+    embedder, parsed = Embedder(tiny.STUDENT_V1), parse_questions(QUESTIONS)
+    targets = {
+        "topic": np.eye(3)[[list(SUBJECTS).index(row["topic"]) for row in ROWS]],
+        "stolen": np.eye(2)[[int(row["stolen"] == "yes") for row in ROWS]],
+        "urgency": np.eye(3)[[row["urgency"] for row in ROWS]],
+    }
+    names = embedder.names(parsed)
+    heads = fit_heads(embedder([row["text"] for row in ROWS]), parsed, targets, names)
+    texts = [THEFT, "a new pin for euros this week", "hello"]
+    wanted = np.hstack(list(heads.probabilities(embedder(texts)).values()))
+    assert np.allclose(list(map(shares, model.predict_batch(texts, QUESTIONS))), wanted, atol=5e-3)
+
+
+def test_ids_and_option_order_are_free_but_wording_is_not(model):
+    asked = {"other": QUESTIONS["topic"] | {"criteria": ["pin", "theft"]}}
+    assert model.predict(THEFT, asked)["answers"]["other"]["choice"] == "theft"
+    assert model.predict(THEFT, {})["answers"] == {}
+    with pytest.raises(InputError, match="did not learn"):
+        model.predict(THEFT, {"stolen": {"type": "noul", "instructions": "Is it safe?"}})
+
+
+def test_a_dict_a_signature_and_a_letter_get_the_plain_answer(model):
+    plain = model.predict(THEFT, QUESTIONS)
+    letter = f"Dear team,\n\nI hope you are well.\n\n{THEFT}\n\nThanks for your time.\nKind regards,\nAnna"
+    for state in ({"message": THEFT}, THEFT + "\n\nSent from my phone", letter):
+        result = model.predict(state, QUESTIONS)
+        assert shares(result) == pytest.approx(shares(plain), abs=1e-3) and not result["usage"]["truncated"]
+
+
+def test_a_polite_sentence_is_kept_if_a_noul_finds_something_in_it(model):
+    habits = model._heads.habits
+    state = "what is the exchange rate? Thanks in advance, and have a nice day. " + THEFT
+    source = Source(state, tuple(model.tok.encode(state)), model.tok, 0)
+    reading = passages.read(
+        source, Passage(0, len(source.ids), source.ids), habits, Limits(99, 9, 99), Options()
+    )
+    quiet, found = np.zeros(8), np.eye(8)[4] * 3  # the noul's yes
+    next(reading), reading.send([Output(quiet, np.array([1, 9]), 1)])
+    [kept] = reading.send(
+        [Output(z, np.array([1, polite]), 1) for z, polite in [(quiet, 0), (quiet, 1), (found, 1)]]
+    )
+    assert kept.ids == tuple(model.tok.encode("what is the exchange rate? " + THEFT))
+
+
+@pytest.mark.parametrize("state", ["", "我的卡被偷了", "zebra xylophone quartz"])
+def test_an_unfamiliar_state_is_out_of_scope_and_goes_to_the_fallback(model, folder, checkpoint, state):
+    assert all(answer["out_of_scope"] for answer in model.predict(state, QUESTIONS)["answers"].values())
+    assert model.gate(state, QUESTIONS, {"stolen": False}).action == "escalate"
+    backed = laya_mlx.load(folder, fallback=checkpoint)
+    assert backed.predict(state, QUESTIONS)["answers"]["stolen"]["model"] == str(checkpoint)
+
+
+@pytest.mark.parametrize("stop", [". ", " "], ids=["sentences", "no punctuation"])
+def test_filler_does_not_outvote_the_passage_that_matters(model, stop):
+    filler = "".join(text + stop for text in SUBJECTS["rates"]) * 20
+    state = filler + ("someone stole my card" + stop) * (1 if stop == ". " else 6) + filler
+    result = model.predict(state, QUESTIONS, explain=True)
+    stolen = result["answers"]["stolen"]
+    assert stolen["noul"] > 0.5 and result["usage"]["windows"] > 10 and not result["usage"]["truncated"]
+    assert "stole" in state[stolen["window"]["text_start"] : stolen["window"]["text_end"]]
+    assert model.predict(filler, QUESTIONS)["answers"]["stolen"]["noul"] < 0.5
+
+
+def test_overflow_can_cut_or_refuse(model):
+    state = "what is the exchange rate " * 30
+    usage = model.predict(state, QUESTIONS, overflow="truncate", max_len=32)["usage"]
+    assert usage["state_tokens"] - usage["state_tokens_dropped"] == 30 and usage["truncated"]
+    with pytest.raises(TooLongError):
+        model.predict(state, QUESTIONS, overflow="error", max_len=32)
+    assert model.predict(state, QUESTIONS, window=100, stride=100)["usage"]["windows"] == 2
+
+
+def test_the_folder_is_the_usual_five_files_and_holds_no_text(folder):
+    files = [path for path in folder.rglob("*") if path.is_file()]
+    assert len(files) == 5 and not any(b"a thief took" in path.read_bytes() for path in files)
+
+
+def test_other_commands_take_it(cli, folder, model, tmp_path):
+    rows = write(tmp_path / "rows.csv", ROWS)
+    assert "topic, stolen, urgency" in cli("info", "-m", folder).output
+    assert cli("info", "--check", "-m", folder).output.count("agrees") == 4
+    assert json.loads(cli("eval", rows, "-m", folder, "--json").stdout)["questions"]["topic"]["accuracy"] == 1
+    assert cli("label", rows, "-m", folder, "-o", tmp_path / "out.jsonl").exit_code == 0
+    assert cli("convert", "-m", folder, "--quantize", "8", "-o", tmp_path / "small").exit_code == 0
+    small = laya_mlx.load(tmp_path / "small").predict(THEFT, QUESTIONS)
+    assert shares(small) == pytest.approx(shares(model.predict(THEFT, QUESTIONS)), abs=0.05)
+    with pytest.warns(UserWarning, match="limit"):  # these are the rows that it learned from
+        laya_mlx.calibrate(model, rows, output=tmp_path / "calibration.json")
+    sharper = laya_mlx.load(folder, calibration=tmp_path / "calibration.json")
+    before, after = (one.predict("hello", QUESTIONS)["answers"]["topic"] for one in (model, sharper))
+    assert after["answer_confidence"] > before["answer_confidence"]
+    with pytest.raises(InputError, match="fitted model"):
+        laya_mlx.train(rows, QUESTIONS, tmp_path / "tuned", model=folder)
+
+
+def test_it_can_teach_and_be_taught(folder, tmp_path):
+    blank = [
+        {"text": row["text"], "topic": "" if number % 2 else row["topic"]} for number, row in enumerate(ROWS)
+    ]
+    report = fit(blank, tmp_path, questions=QUESTIONS, teacher=folder)["questions"]
+    assert (report["topic"]["from_teacher"], report["stolen"]["from_teacher"]) == (25, 50)
+    assert report["stolen"]["accuracy"] > 0.9 and not (tmp_path / "model.partial").exists()
+    laya_mlx.distill(
+        tmp_path / "rows.csv", QUESTIONS, tmp_path / "student", teacher=folder, epochs=1, keep_weak=True
+    )
+    assert laya_mlx.load(tmp_path / "student").questions == QUESTIONS
+
+
+def test_the_report_names_a_wrong_label_a_rare_one_and_counts_copies_once(tmp_path):
+    rows = pairs() + pairs()[:10] + [{"text": "close my account", "topic": "close"}]
+    rows[25] = rows[25] | {"topic": "theft"}
+    found = fit(rows, tmp_path)["questions"]["topic"]
+    assert found["rows"] == 51 and found["too_few"] == ["close"]
+    assert (27, "theft", "rates") in [(one["row"], one["label"], one["answer"]) for one in found["suspects"]]
+
+
+def test_precision_saves_thresholds_under_which_it_abstains(tmp_path):
+    rare = [{"text": row["text"], "stolen": row["stolen"]} for row in ROWS if "wallet" not in row["text"]]
+    no, yes = fit(rare, tmp_path, precision=0.75)["questions"]["stolen"]["labels"]
+    assert no["threshold"] > 0.5 and yes["threshold"] is None  # fifteen yeses assure nothing
+    model = laya_mlx.load(tmp_path / "model")
+    answers = [
+        one["answers"]["stolen"] for one in model.predict_batch([THEFT, ROWS[25]["text"]], model.questions)
+    ]
+    assert [answer["abstention"] for answer in answers] == ["abstained", "passed"]
+    assert (
+        model.predict(THEFT, model.questions, min_confidence=0.5)["answers"]["stolen"]["abstention"]
+        == "passed"
+    )
+
+
+def test_labels_that_the_texts_do_not_explain_are_an_error(tmp_path):
+    labels = np.random.default_rng(0).choice(["a", "b"], len(ROWS))
+    with pytest.raises(NotLearnedError):
+        fit([{"text": row["text"], "coin": label} for row, label in zip(ROWS, labels, strict=True)], tmp_path)
+    assert not (tmp_path / "model").exists()
+
+
+@pytest.mark.parametrize(
+    ("rows", "keywords", "message"),
+    [
+        (ROWS, {}, "--labels COLUMN"),
+        (ROWS, {"labels": "topik"}, "no column 'topik'"),
+        (ROWS, {"labels": "text"}, "both the text and its labels"),
+        (pairs(ROWS[:9]), {}, "only the label 'theft'"),
+        ([*pairs(), {"text": "new pin", "topic": "pin."}], {}, "both 'pin' and 'pin.'"),
+        (pairs(), {"precision": 0.95}, "at least 117"),
+        (ROWS, {"questions": QUESTIONS, "labels": "topic"}, "QUESTION=COLUMN"),
+        (ROWS[:9], {"questions": {"stolen": QUESTIONS["stolen"]}}, "the same label"),
+    ],
+)
+def test_a_table_that_cannot_be_fitted_says_why(tmp_path, rows, keywords, message):
+    with pytest.raises(InputError, match=message):
+        fit(rows, tmp_path, **keywords)
+
+
+def test_a_newer_format_and_edited_questions_are_refused(folder, tmp_path):
+    copy = shutil.copytree(folder, tmp_path / "copy")
+    cfg = json.loads((copy / "rl_agent_config.json").read_text())
+    for change, message in ({"fitted": {"version": 2}}, "upgrade laya-mlx"), ({"questions": {}}, "fitted to"):
+        (copy / "rl_agent_config.json").write_text(json.dumps(cfg | change))
+        with pytest.raises(CheckpointError, match=message):
+            laya_mlx.load(copy)
+
+
+def test_version_1_opens_and_answers_as_it_did(tmp_path):
+    """Spelt out here, so that no change to the writer can change it."""
+    folder, rng = tiny.build(tmp_path / "model"), np.random.default_rng(1)
+    stored = safetensors.numpy.load_file(folder / "model.safetensors")
+    shapes = {"centre": (256,), "scale": (256,), "landmarks": (6, 256), "weight": (8, 6), "bias": (8,)}
+    shapes |= {"examples": (6, 64), "courtesy.weight": (1, 256), "courtesy.bias": (1,)}
+    tensors = {name: tensor for name, tensor in stored.items() if name.startswith("encoder.")}
+    tensors |= {f"fitted.{name}": (rng.random(shape, np.float32) - 0.5) for name, shape in shapes.items()}
+    safetensors.numpy.save_file(tensors, folder / "model.safetensors")
+    fitted = {"version": 1, "landmarks": 6, "outputs": 8, "typical": 10, "familiarity": -1, "courtesy": 99}
+    cfg = {"max_len": 2048, "window": 32, "prose": True, "questions": tiny.QUESTIONS}
+    cfg |= {"fitted": fitted | {"neutral": [0] * 8}, "thresholds": {"refund": [1.01, 1.01]}}
+    (folder / "rl_agent_config.json").write_text(json.dumps(cfg))
+    result = laya_mlx.load(folder, dtype="float32").predict("My card was charged twice", tiny.QUESTIONS)
+    assert shares(result) == pytest.approx(
+        [0.4263, 0.3266, 0.2471, 0.2501, 0.3758, 0.3741, 0.5183, 0.4817], abs=2e-4
+    )
+    assert result["answers"]["refund"]["low_confidence"]
+
+
+def test_the_default_embedder_agrees_with_transformers():
+    import torch
+    import transformers
+
+    try:
+        embedder = Embedder(device="cpu")
+    except CheckpointError:
+        pytest.skip("the default embedder does not download")
+    tok = transformers.AutoTokenizer.from_pretrained(embedder.tokenizer_folder)
+    reference = transformers.AutoModel.from_pretrained(embedder.tokenizer_folder, dtype=torch.float32)
+    assert embedder.cfg["encoder"] == DEFAULT_EMBEDDER
+    texts = ["Where's my £5 refund?", "", " ".join(row["text"] for row in ROWS[:20])]
+    for text, vector in zip(texts, embedder(texts), strict=True):
+        with torch.no_grad():
+            found = reference(**tok(text, return_tensors="pt"), output_hidden_states=True)
+            last, middle = found.last_hidden_state[0], reference.final_norm(found.hidden_states[9][0])
+        wanted = torch.cat([last[0], last.mean(0), middle.mean(0), found.hidden_states[0][0].mean(0)])
+        assert np.allclose(vector, wanted, rtol=1e-3, atol=1e-3)  # vectors are kept in float16
