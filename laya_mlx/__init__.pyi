@@ -33,6 +33,9 @@ from .evaluation.evaluate import evaluate as evaluate
 from .hooks import BaseHook as BaseHook
 from .hooks import PredictContext as PredictContext
 from .labelling.label import label_file as label_file
+from .language import detect_language as detect_language
+from .language import detect_script as detect_script
+from .language import is_english as is_english
 from .presets import PRESETS as PRESETS
 from .presets import email_questions as email_questions
 from .presets import guard_questions as guard_questions
@@ -43,9 +46,6 @@ from .questions import QTYPES as QTYPES
 from .router import DEFAULT_MODELS as DEFAULT_MODELS
 from .router import RouteDecision as RouteDecision
 from .router import Router as Router
-from .router.language import detect_language as detect_language
-from .router.language import detect_script as detect_script
-from .router.language import is_english as is_english
 from .training.fit.fit import fit as fit
 from .training.train.distill import distill as distill
 from .training.train.train import train as train

@@ -16,6 +16,18 @@ class StateTypeError(InputError, TypeError):
     """A state is None, or holds something that JSON cannot."""
 
 
+class MissingColumnError(InputError):
+    """A table lacks a column. `problem` is the message without the `remedy`, which names a flag."""
+
+    def __init__(self, problem: str, remedy: str = "") -> None:
+        super().__init__(f"{problem}. {remedy}" if remedy else problem)
+        self.problem = problem
+
+
+class UnknownQuestionError(InputError):
+    """A student or a fitted model was asked a question that it did not learn."""
+
+
 class TooLongError(InputError):
     """An input is past a stated limit, or does not fit under `overflow="error"`."""
 

@@ -1,21 +1,18 @@
 """Read the small files that users type, and write files whole or not at all."""
 
-import fcntl
 import hashlib
 import json
 import os
 import shutil
-import threading
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from .errors import InputError, OutputError, TooLongError
 
 MAX_BYTES = 16 * 2**20
-_held: set[tuple[int, int, Path]] = set()  # each output that is locked here, with its process and thread
 
 
 def read_bytes(path: str | Path) -> bytes:
@@ -71,45 +68,30 @@ def reserved(path: Path, wait: bool = False) -> Iterator[Path]:
 
     The lock is a hidden file beside it, and ends with the process. Its holder may take it again.
     """
+    from filelock import FileLock, Timeout  # slow to import, and predicting never needs it
+
     real = Path(os.path.realpath(path))
-    if (key := (os.getpid(), threading.get_ident(), real)) in _held:
-        yield real
-        return
     # Neither can be swapped for a finished draft.
     if os.path.ismount(real) or str(real) == os.path.realpath("."):
         kind = "a mount point" if os.path.ismount(real) else "the current folder"
         raise InputError(f"cannot write {path}: it is {kind}; name something new, such as {path / 'output'}")
-    with ExitStack() as stack:
-        try:
-            if path.exists() and not (path.is_file() or path.is_dir()):
-                raise InputError(f"cannot write {path}: it is not an ordinary file")
-            real.parent.mkdir(parents=True, exist_ok=True)
-            stack.enter_context(_locked(real.with_name(f".{real.name}.lock"), wait))
-        except BlockingIOError:
-            raise InputError(f"another process is writing {path}") from None
-        except OSError as error:
-            reason = f"{error.filename} is not a folder" if type(error) is FileExistsError else error.strerror
-            raise OutputError(f"cannot write {path}: {reason}") from None
-        _held.add(key)
-        stack.callback(_held.remove, key)
+    lock = FileLock(lock_file := real.with_name(f".{real.name}.lock"), is_singleton=True)
+    try:
+        if path.exists() and not (path.is_file() or path.is_dir()):
+            raise InputError(f"cannot write {path}: it is not an ordinary file")
+        real.parent.mkdir(parents=True, exist_ok=True)
+        lock.acquire(blocking=wait, poll_interval=0.005)
+    except Timeout:
+        raise InputError(f"another process is writing {path}") from None
+    except OSError as error:
+        reason = f"{error.filename} is not a folder" if type(error) is FileExistsError else error.strerror
+        raise OutputError(f"cannot write {path}: {reason}") from None
+    try:
         yield real
-
-
-@contextmanager
-def _locked(file: Path, wait: bool) -> Iterator[None]:
-    while True:
-        with file.open("ab") as stream:
-            fcntl.flock(stream, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-            try:  # its last holder may just have removed it, and then it locks nothing
-                if not os.path.samestat(os.fstat(stream.fileno()), file.stat()):
-                    continue
-            except FileNotFoundError:
-                continue
-            try:
-                yield
-            finally:
-                file.unlink(missing_ok=True)
-            return
+    finally:
+        if lock.lock_counter == 1:  # filelock leaves the file, and copes with a holder that removes it
+            lock_file.unlink(missing_ok=True)
+        lock.release()
 
 
 def check_absent(path: Path) -> None:

@@ -2,8 +2,8 @@
 
 import copy
 import inspect
+import os
 import time
-import uuid
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from types import SimpleNamespace
@@ -14,13 +14,17 @@ from .questions import Questions, State
 from .types import Result
 
 
+def _new_id() -> str:
+    return os.urandom(16).hex()
+
+
 @dataclass(eq=False)
 class PredictContext:
     """What the hooks of one call share. A start hook may rewrite the input, and an end hook the results."""
 
     states: list[State]
     questions: Questions
-    run_id: str = field(default_factory=lambda: uuid.uuid4().hex)
+    run_id: str = field(default_factory=_new_id)
     results: list[Result] | None = None
     decision: dict[str, Any] | None = None  # a Router's choice, if every state goes to one checkpoint
     model: str | None = None

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..errors import InputError
+from ..language import Detection, detect_language
 from ..options import LangGuess
 from ..questions import Questions, State
-from .language import Detection, detect_language
 
 # The question ids on which the typed-decisions checkpoint was trained.
 WORKFLOWS = {

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from functools import cache
 from typing import Any, NamedTuple, TypedDict
 
-from ..questions import State
-from ..text import state_text
+from .questions import State
+from .text import state_text
 
 _MOST_PASSAGES = 256  # a longer state is judged in this many runs of passages
 _FOREIGN_ODDS = 0.05  # below this, one passage outweighs the English around it
