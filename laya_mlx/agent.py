@@ -1,5 +1,7 @@
 """`load` and `Agent`: tokenise into rows, run them on the engine, and decode."""
 
+import hashlib
+import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,22 +14,22 @@ from .checkpoint.folder import checkpoint_errors
 from .checkpoint.locate import AGENT_CONFIG
 from .checkpoint.temperatures import NEUTRAL, Temperatures
 from .compat import without_ignored
-from .decisions.fallback import Fallback, Learned
+from .decisions.fallback import Fallback
 from .errors import InputError
 from .frames import as_states
 from .hooks import Callbacks, PredictContext, gather
 from .options import Options
-from .pipeline.fitted import FittedHeads, FittedRequest
-from .pipeline.lexicon import Lexicon
+from .pipeline.fitted import FittedRequest
 from .pipeline.prompt import Prompt
 from .pipeline.prose import prose
 from .pipeline.request import Request
+from .pipeline.spec import ModelSpec
 from .pipeline.steps import Steps, run, wait
 from .pipeline.windows import Source
 from .questions import Question, Questions, State, parse_questions
 from .runner import Runner
 from .text import state_text
-from .types import Output, Result, Row, ScopeTest
+from .types import Output, Result, Row
 
 _ROWS_AT_ONCE = 1024  # about how many rows of a large call exist at a time
 
@@ -67,20 +69,19 @@ class Agent(Runner):
         self.checkpoint = Checkpoint(locate(model_id_or_path, subfolder, revision, token, local_files_only))
         self.cfg = self.checkpoint.cfg
         self.device, self.dtype = engine.choose(device, dtype, exact_dtype, self.checkpoint.config)
+        with checkpoint_errors(self.checkpoint.folder / AGENT_CONFIG):
+            self.spec = ModelSpec(self.name, self.cfg)
         self.temperatures = (
-            Temperatures.read(calibration, self.cfg) if calibration else Temperatures.of(self.cfg)
+            Temperatures.read(calibration, self.cfg) if calibration else self.spec.temperatures
         )
         loading = engine.load(self.checkpoint, self.device, self.dtype)
         self.tok = self.checkpoint.tokenizer()
         self.model_runner = loading.result()
-        with checkpoint_errors(self.checkpoint.folder / AGENT_CONFIG):
-            self._scope: ScopeTest | None = Lexicon.of(self.cfg["lexicon"]) if "lexicon" in self.cfg else None
-            self._heads = FittedHeads(self.cfg) if self.checkpoint.config.fitted else None
+        self._scope, self._heads = self.spec.lexicon, self.spec.heads
         self._as_prose = self._learned_from_prose()
-        self._learned = Learned(self.name, self.questions)
         if isinstance(fallback, str | Path):
             fallback = Agent(fallback, device, token, dtype=dtype, local_files_only=local_files_only)
-        self._fallback = Fallback(self._learned, fallback, fallback_below) if fallback else None
+        self.fallback = self._fallback = Fallback(self.spec, fallback, fallback_below) if fallback else None
         given = {
             "subfolder": subfolder,
             "revision": None if revision == "main" else revision,  # which would fetch a newer one
@@ -94,7 +95,16 @@ class Agent(Runner):
     @property
     def questions(self) -> dict[str, Any] | None:
         """The only questions that a distilled or fitted checkpoint can answer; None for a general one."""
-        return self.cfg.get("questions")
+        return self.spec.questions
+
+    @property
+    def digest(self) -> str:
+        """Twelve hex digits that change with whatever decides the answers: model, calibration or fallback."""
+        deciding = [getattr(self.checkpoint, "digest", self.cfg), self.temperatures.as_config()]
+        if self.fallback:
+            teacher = self.fallback.teacher
+            deciding += [getattr(teacher, "digest", type(teacher).__name__), self.fallback.chosen]
+        return hashlib.sha256(json.dumps(deciding, sort_keys=True).encode()).hexdigest()[:12]
 
     def _learned_from_prose(self) -> bool:
         """Where a student does not say, its vocabulary does: one made from JSON has a token for `{"`."""
@@ -137,7 +147,7 @@ class Agent(Runner):
         if self._fallback:
             return (yield from self._fallback.answer(self._read, states, questions, options))
         parsed = parse_questions(questions)
-        self._learned.check(parsed)
+        self.spec.check(parsed)
         return (yield from self._read(states, parsed, options))
 
     def _read(

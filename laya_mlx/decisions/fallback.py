@@ -1,13 +1,12 @@
 """A student answers only what it learned. With a teacher behind it, the rest goes there."""
 
-import difflib
 from collections import defaultdict
 from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..errors import InputError
 from ..options import Options, check_probability
+from ..pipeline.spec import ModelSpec
 from ..pipeline.steps import Steps
 from ..questions import Question, Questions, State, parse_questions
 from ..types import Answer, Result
@@ -16,61 +15,14 @@ from .predictor import Predictor
 DEFAULT_BELOW = 0.9
 
 
-class Learned:
-    """The questions that a checkpoint was distilled on; with None, it takes any."""
-
-    def __init__(self, name: str, questions: Questions | None) -> None:
-        self.name = name
-        self.questions = None if questions is None else parse_questions(questions)
-
-    def knows(self, asked: Question) -> bool:
-        """Ids and option order are free, and a choice may offer fewer labels. Wording is not."""
-        return self.questions is None or any(
-            asked.prompt == known.prompt
-            and (
-                set(asked.options) <= set(known.options)
-                if asked.type == "choice"
-                else asked.options == known.options
-            )
-            for known in self.questions
-        )
-
-    def check(self, questions: list[Question]) -> None:
-        if unknown := [question for question in questions if not self.knows(question)]:
-            more = f" (nor {', '.join(repr(one.id) for one in unknown[1:])})" if unknown[1:] else ""
-            raise InputError(
-                f"{self.name} did not learn question {unknown[0].id!r} as it is worded here{more}. "
-                f"{self._nearest(unknown[0])}. Ask it as in `agent.questions`, or give it a fallback"
-            )
-
-    def _nearest(self, asked: Question) -> str:
-        """The wording of the question that was probably meant; failing that, of all."""
-        questions = self.questions or []
-        by_prompt = {known.prompt: known for known in questions}
-        close = [by_prompt[one] for one in difflib.get_close_matches(asked.prompt[:500], by_prompt, 1, 0.8)]
-        if not (meant := close + [known for known in questions if known.id == asked.id]):
-            return "It knows " + _some([_wording(known) for known in questions], "; ")
-        known = meant[0]
-        if known.prompt != asked.prompt:
-            return f"It knows {_wording(known)}"
-        new = [repr(option) for option in asked.options if option not in known.options]
-        options = _some(list(map(repr, known.options)))
-        return f"It knows {_wording(known)} with the options {options}" + (
-            f", and not {_some(new)}" if new else ""
-        )
-
-
-def _wording(question: Question) -> str:
-    return f"{question.id!r} as the {question.type} {question.prompt.partition(': ')[2]!r}"
-
-
-def _some(items: list[str], between: str = ", ", most: int = 8) -> str:
-    return between.join(items[:most]) + (f" and {len(items) - most} more" if items[most:] else "")
+def Learned(name: str, questions: Questions | None) -> ModelSpec:
+    """Goes once training/train/train.py uses `ModelSpec`."""
+    return ModelSpec(name, {"questions": questions})
 
 
 @dataclass
 class Fallback:
-    student: Learned
+    student: ModelSpec
     teacher: Predictor
     chosen: float | None  # the caller's threshold, which replaces any that the student has saved
 

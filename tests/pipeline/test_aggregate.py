@@ -74,7 +74,7 @@ def test_nothing_trusts_an_answer_that_is_out_of_scope(checkpoint, agent):
     asked, schema = {"q": NOUL}, {"properties": {"q": {"type": "boolean"}}}
     alone, backed = laya_mlx.load(checkpoint), laya_mlx.load(checkpoint, fallback=agent, fallback_below=0)
     alone._scope = backed._scope = lambda text, _: len(text) > 20
-    backed._learned.name, strange = "student", "7" * 50
+    backed.spec.name, strange = "student", "7" * 50
     assert "out_of_scope" not in alone.predict("a", asked)["answers"]["q"]
     result = alone.predict(strange, asked, min_confidence=0)
     assert (result["answers"]["q"]["out_of_scope"], result["answers"]["q"]["abstention"]) == (

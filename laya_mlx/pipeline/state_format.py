@@ -1,0 +1,63 @@
+"""How a state becomes the text that a model reads. Training and prediction share this one rule."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from enum import Enum
+from typing import Any
+
+from ..text import state_text, well_formed
+
+Path = tuple[Any, ...]  # the keys and list positions that lead to a value
+
+
+class StateFormat(Enum):
+    """A string is always read as it is. These are the ways to read a dict or a list."""
+
+    JSON = "json"  # with its keys as given, as the published checkpoints were trained
+    SORTED_JSON = "sorted JSON"  # with its keys sorted, so that their order cannot matter
+    TEXT = "text"  # only its text fields, one to a line, in the order of their sorted keys
+
+    @classmethod
+    def for_training(cls, states: Iterable[Any]) -> "StateFormat":
+        """Keys and braces mislead a small model, so it reads JSON only if numbers or flags would be lost."""
+        all_text = all(isinstance(value, str) for state in states for _, value in leaves(state))
+        return cls.TEXT if all_text else cls.SORTED_JSON
+
+    @classmethod
+    def of(cls, cfg: Mapping[str, Any]) -> "StateFormat":
+        return cls.TEXT if cfg.get("prose") else cls.SORTED_JSON if cfg.get("sorted_keys") else cls.JSON
+
+    def as_config(self) -> dict[str, bool]:
+        return {"prose": self is StateFormat.TEXT, "sorted_keys": self is not StateFormat.JSON}
+
+    def text(self, state: Any) -> str:
+        """Raises for a state that is not usable. One that has no text field is read as JSON."""
+        text = state_text(state)
+        if isinstance(state, str) or self is StateFormat.JSON:
+            return text
+        if self is StateFormat.TEXT and (fields := text_fields(state)):
+            return "\n".join(value for _, value in fields)
+        return state_text(with_sorted_keys(state))
+
+
+def with_sorted_keys(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: with_sorted_keys(value[key]) for key in sorted(value, key=str)}
+    return list(map(with_sorted_keys, value)) if isinstance(value, list | tuple) else value
+
+
+def leaves(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
+    """Every string, number, flag and null in `value`, at any depth, with its path."""
+    if isinstance(value, dict | list | tuple):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from leaves(item, (*path, key))
+    else:
+        yield path, value
+
+
+def text_fields(state: Any) -> list[tuple[Path, str]]:
+    """The strings that are not blank, in the order of their sorted keys."""
+    return [
+        (path, well_formed(value))
+        for path, value in leaves(with_sorted_keys(state))
+        if isinstance(value, str) and value.strip()
+    ]
