@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from tqdm import tqdm
@@ -13,12 +13,10 @@ from ..data.labelled import Example, read_examples
 from ..data.table import Table
 from ..errors import InputError
 from ..frames import is_frame, some
-from ..pipeline.answers import answer_probabilities, answer_value
 from ..questions import Question, Questions, State, parse_questions, read_questions
 from ..runner import Runner
-from ..types import Answer
 from . import metrics, robustness
-from .thresholds import find_thresholds
+from .report import Predictions, Report, credit, question_report, true_labels
 
 ORDER_ROWS = 100
 _FORMS: dict[str, Callable[[str, int], State]] = {
@@ -29,17 +27,7 @@ _FORMS: dict[str, Callable[[str, int], State]] = {
 _ORDERS = 4  # the sample is shared among this many shuffles, so that no one order decides the figure
 STATES_AT_ONCE = 64
 
-Report = dict[str, Any]
-
-
-class _Answers(NamedTuple):
-    p: np.ndarray  # [rows, labels]
-    label: np.ndarray  # the index of each answer
-    confidence: np.ndarray  # `answer_confidence`, which `min_confidence` gates
-    out_of_scope: np.ndarray
-
-
-_Ask = Callable[[Question, Sequence[State], Mapping[str, Any]], _Answers]
+_Ask = Callable[[Question, Sequence[State], Mapping[str, Any]], Predictions]
 
 
 def evaluate(
@@ -76,28 +64,29 @@ def evaluate(
     nouls = []
     with tqdm(total=total, unit=" answers", disable=None if progress else True, leave=False) as bar:
 
-        def ask(question: Question, states: Sequence[State], changes: Mapping[str, Any]) -> _Answers:
+        def ask(question: Question, states: Sequence[State], changes: Mapping[str, Any]) -> Predictions:
             asked, answers = {question.id: {**specs[question.id], **changes}}, []
             for start in range(0, len(states), STATES_AT_ONCE):
                 results = runner.run(states[start : start + STATES_AT_ONCE], asked)
                 answers += [result["answers"][question.id] for result in results]
                 bar.update(len(results))
-            return _gather(question, answers)
+            return Predictions.from_answers(question, answers)
 
         for question, states, targets in cases:
-            answers, true = ask(question, states, {}), _likeliest(question, targets)
-            found = _figures(question, answers, targets, true, precision)
+            answers = ask(question, states, {})
+            found = question_report(question, answers, targets, precision)
             found["option_order"] = _order_check(ask, question, states, answers, order_rows, seed)
-            found["robustness"] = _robustness(ask, question, states, answers, true, robustness_rows, seed)
+            found["robustness"] = _robustness(ask, question, states, answers, targets, robustness_rows, seed)
             report["questions"][question.id] = found
             if question.type == "noul":
-                nouls.append(np.stack([answers.label == 1, true == 1]))
+                nouls.append((answers.label == 1, true_labels(targets)[:, 1]))
     counts, shares = zip(
         *((one["rows"], one["accuracy"]) for one in report["questions"].values()), strict=True
     )
     report["pooled"] = {"answers": sum(counts), "accuracy": float(np.average(shares, weights=counts))}
     if nouls:
-        report["nouls"] = {"questions": len(nouls), **metrics.f1_scores(*np.concatenate(nouls, axis=1))}
+        said_yes, true = map(np.concatenate, zip(*nouls, strict=True))
+        report["nouls"] = {"questions": len(nouls), **metrics.f1_scores(said_yes, true)}
     return report
 
 
@@ -156,67 +145,8 @@ def labelled_cases(
     return cases
 
 
-def _likeliest(question: Question, p: np.ndarray) -> np.ndarray:
-    return (p[:, 1] >= 0.5).astype(int) if question.type == "noul" else p.argmax(1)
-
-
-def _gather(question: Question, answers: list[Answer]) -> _Answers:
-    p = np.array(
-        [[shares[label] for label in question.labels] for shares in map(answer_probabilities, answers)]
-    )
-    values = list(map(answer_value, answers))
-    label = np.array(list(map(question.labels.index, values)) if question.type == "choice" else values, int)
-    confidence = np.array([answer["answer_confidence"] for answer in answers])
-    return _Answers(p, label, confidence, np.array(["out_of_scope" in answer for answer in answers]))
-
-
-def _figures(
-    question: Question, answers: _Answers, targets: np.ndarray, true: np.ndarray, precision: float
-) -> dict[str, Any]:
-    p, label, confidence, out_of_scope = answers
-    right, count = label == true, len(true)
-
-    def thresholds(rows: np.ndarray | bool) -> dict[str, Any]:
-        passing = ~out_of_scope & rows  # `min_confidence` passes nothing that is out of scope
-        return find_thresholds(confidence[passing], right[passing], precision, count)
-
-    bins = metrics.reliability(confidence, right)
-    names = question.legend or question.labels
-    found = {
-        "type": question.type,
-        "rows": count,
-        "accuracy": float(right.mean()),
-        "accuracy_interval": metrics.wilson(int(right.sum()), count),
-        "majority": float(np.bincount(true).max() / count),
-        "out_of_scope": float(out_of_scope.mean()),
-        "macro_f1": metrics.macro_f1(label, true),
-        # A noul's two errors are one error seen twice.
-        "brier": float(((p - targets) ** 2).sum(1).mean() / (2 if question.type == "noul" else 1)),
-        "calibration_error": metrics.calibration_error(bins),
-        "reliability": bins,
-        "confusions": metrics.confusions(label, true, names),
-        "labels": [
-            {
-                "label": names[index],
-                **metrics.f1_scores(label == index, true == index),
-                "threshold": thresholds(label == index),
-            }
-            for index in np.union1d(label, true)
-        ],
-        "threshold": thresholds(True),
-    }
-    if question.type == "score":
-        found["mean_absolute_error"] = float(np.abs((p - targets) @ np.arange(p.shape[1])).mean())
-    if question.type == "noul":
-        yes = label == 1
-        found["positive"] = metrics.f1_scores(yes, true == 1)
-        yes &= ~out_of_scope
-        found["positive_threshold"] = find_thresholds(p[yes, 1], right[yes], precision, count)
-    return found
-
-
 def _order_check(
-    ask: _Ask, question: Question, states: list[State], first: _Answers, most: int, seed: int
+    ask: _Ask, question: Question, states: list[State], first: Predictions, most: int, seed: int
 ) -> dict[str, Any] | None:
     if most < 1 or len(question.labels) < 2:
         return None
@@ -241,8 +171,8 @@ def _robustness(
     ask: _Ask,
     question: Question,
     states: list[State],
-    first: _Answers,
-    true: np.ndarray,
+    first: Predictions,
+    targets: np.ndarray,
     most: int,
     seed: int,
 ) -> dict[str, Any] | None:
@@ -250,11 +180,11 @@ def _robustness(
     rows = np.random.default_rng(seed).permutation(_texts(states))[: max(most, 0)]
     if not len(rows):
         return None
-    found: dict[str, Any] = {"rows": len(rows), "accuracy": float((first.label == true)[rows].mean())}
+    found: dict[str, Any] = {"rows": len(rows), "accuracy": float(credit(first.label, targets)[rows].mean())}
     for name, form in _FORMS.items():
         second = ask(question, [form(states[row], number) for number, row in enumerate(rows)], {})
         found[name] = {
-            "accuracy": float((second.label == true[rows]).mean()),
+            "accuracy": float(credit(second.label, targets[rows]).mean()),
             "changed": float((second.label != first.label[rows]).mean()),
             "out_of_scope": float(second.out_of_scope.mean()),
         }

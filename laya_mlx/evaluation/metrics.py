@@ -10,23 +10,17 @@ BINS = 10
 
 
 def f1_scores(predicted: np.ndarray, true: np.ndarray) -> dict[str, Any]:
-    """How well the positives are found, from two boolean arrays. A share of nothing is None."""
-    hits, called, positives = int((predicted & true).sum()), int(predicted.sum()), int(true.sum())
+    """Precision, recall and F1. `true` is 1, 0 or a tied label's share. A share of nothing is None."""
+    hits, called, positives = float(true[predicted].sum()), int(predicted.sum()), float(true.sum())
     return {
-        "positives": positives,
+        "positives": round(positives),
         "precision": hits / called if called else None,
         "recall": hits / positives if positives else None,
         "f1": 2 * hits / (called + positives) if called + positives else None,
     }
 
 
-def macro_f1(predicted: np.ndarray, true: np.ndarray) -> float:
-    """The mean F1 of the labels that occur on either side."""
-    labels = np.union1d(predicted, true)
-    return float(np.mean([f1_scores(predicted == label, true == label)["f1"] for label in labels]))
-
-
-def wilson(hits: int, count: int) -> list[float]:
+def wilson(hits: float, count: int) -> list[float]:
     """The 95% interval of a share."""
     z = 1.959964
     centre = (hits + z * z / 2) / (count + z * z)

@@ -6,8 +6,8 @@ from typing import Any
 
 from ..errors import InputError, needs_extra
 from ..files import atomic_write, reserved
-from .evaluate import Report
 from .metrics import wilson
+from .report import Report
 
 with needs_extra("plot"):
     import matplotlib

@@ -1,19 +1,22 @@
-"""Which threshold gives a wanted precision, and how much traffic passes it."""
+"""Confidence thresholds that keep a promise on new rows: of precision, or of agreement with a teacher."""
 
 import math
 from bisect import bisect_left
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-RISK = 0.05  # that an assured threshold falls short of the precision on new rows like these
-CANDIDATES = 20  # each is one more chance of a lucky run, so they share the risk
+RISK = 0.05  # the chance that a promise is broken on new rows like the measured ones
+NEVER = 1.01  # a threshold that no answer reaches
+CANDIDATES = 20  # each candidate threshold is one more chance of a lucky run, so they share the risk
 _STEPS = 1000  # an assured precision is stated in thousandths, rounded down
+_CONFIDENCE_STEP = 1e-4  # an answer's confidence is rounded to this
 
 
-def rows_needed(precision: float) -> int:
+def rows_needed(precision: float, risk: float = RISK / CANDIDATES) -> int:
     """The fewest answers that can assure `precision`, when every one of them is right."""
-    return math.ceil(math.log(RISK / CANDIDATES) / math.log(precision))
+    return math.ceil(math.log(risk) / math.log(precision))
 
 
 def find_thresholds(scores: np.ndarray, right: np.ndarray, precision: float, total: int) -> dict[str, Any]:
@@ -57,6 +60,37 @@ def find_thresholds(scores: np.ndarray, right: np.ndarray, precision: float, tot
         "rows": count,
         "rows_needed": needed,
     }
+
+
+def thresholds_to_save(found: Mapping[str, Any]) -> dict[str, Any]:
+    """A threshold for each label, from a `question_report` that was given a precision.
+
+    Each label is assured by itself, so that an easy, common label cannot hide a rare one's mistakes.
+    Where there are too few rows for that, one threshold assures all labels together.
+    """
+    labels = found["labels"]
+    each_label = len(labels) == 2 or found["rows"] >= found["threshold"]["rows_needed"] * 2 * len(labels)
+    points = [one["threshold"]["assured"] for one in (labels if each_label else [found])]
+    values = [point["threshold"] if point else NEVER for point in points]
+    return {
+        "thresholds": values if each_label else values * len(labels),
+        "each_label": each_label,
+        "coverage": sum(point["coverage"] for point in points if point),
+    }
+
+
+def agreement_threshold(mistakes: np.ndarray, rows: int, agreement: float, risk: float) -> float:
+    """The lowest threshold that lets through wrong answers on at most `1 - agreement` of new rows.
+
+    `mistakes` holds the confidences of the wrong answers among `rows` independent ones. As many of them may
+    pass as an exact binomial test allows at `risk`, which is the tolerance limit from an order statistic.
+    """
+    too_many = bisect_left(range(rows), True, key=lambda count: binomial_cdf(rows, count, agreement) > risk)
+    if too_many == 0:
+        return NEVER
+    if too_many > len(mistakes):
+        return 0.0
+    return round(float(np.sort(mistakes)[-too_many]) + _CONFIDENCE_STEP, 4)
 
 
 def binomial_cdf(count: int, errors: int, precision: float) -> float:
