@@ -1,45 +1,157 @@
 """`gate`: act, review or escalate, by how sure the answers are and how much is at stake."""
 
 import json
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal
 
 from ..errors import InputError
-from ..options import check_probability
+from ..options import Options, check_probability
 from ..pipeline.answers import answer_probabilities
-from ..types import Answer, Result
+from ..questions import Questions, State
+from ..text import state_text
+from ..types import Result
+from .predictor import Predictor
 
 # The least probability to act on, and the least that is worth a review.
 RISKS = {"low": (0.7, 0.4), "medium": (0.9, 0.5), "high": (0.98, 0.8)}
-Risk = str | tuple[float, float]
+Risk = str | Sequence[float]
+Require = Mapping[Any, Any] | Sequence[str]
 Action = Literal["escalate", "review", "act"]
-_ACTIONS = ("escalate", "review", "act")
+_WORST_FIRST = ("escalate", "review", "act")
+_NOUL_WORDS = {"true": "true", "yes": "true", "false": "false", "no": "false"}
 
 
 @dataclass(frozen=True)
 class Verdict:
     action: Action
     question: Any  # the one that decided
-    probability: float  # that its answer is as required, in its worst window
+    probability: float  # that its answer is as required, in the worst part of the state
     reason: str
+    part: str | None = None  # the text of that part, if the state had several and was given to the gate
 
     def __bool__(self) -> bool:
         """So that `if gate(...)` passes only on "act"."""
         return self.action == "act"
 
+    def as_json(self) -> dict[str, Any]:
+        """The verdict as the command line, the server and MCP give it."""
+        return asdict(self)
 
-def gate(result: Result, require: Mapping[Any, Any], risk: Risk = "medium") -> Verdict:
+
+class EarlyResult(dict):
+    """A result that skipped the encoder. `recheck` predicts again with it, which is what a gate needs."""
+
+    def __init__(self, result: Result, recheck: Callable[[], Result]) -> None:
+        super().__init__(result)
+        self.recheck = recheck
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)
+
+
+class _Typed(str):
+    """The VALUE of "ID=VALUE". Which answers it names depends on the type of the question."""
+
+
+@dataclass(frozen=True)
+class Policy:
+    """The answers that allow acting, and how sure of them the model must be."""
+
+    allowed: dict[Any, list[Any]]
+    act: float
+    review: float
+
+    @classmethod
+    def of(cls, require: Require | None, risk: Risk = "medium") -> "Policy":
+        return cls(_allowed(require), *_thresholds(risk))
+
+    def questions(self, given: Questions | None, own: Questions | None) -> Questions:
+        """What to ask: the questions `given`, or else those of the model's `own` that the policy names."""
+        if given is not None:
+            return given
+        if not own:
+            raise InputError("this model has no questions of its own; give the questions to gate on")
+        if unknown := [key for key in self.allowed if key not in own]:
+            raise InputError(f"the model has no question {unknown[0]!r}; it has {', '.join(map(str, own))}")
+        return {key: own[key] for key in self.allowed}
+
+    def options(self, options: Options) -> Options:
+        """A gate always runs the encoder."""
+        return replace(options, early=False) if hasattr(options, "early") else options
+
+    def judge(self, result: Result, state: State = None) -> Verdict:
+        """The verdict of the worst question. With the `state`, it quotes the part that decided."""
+        if isinstance(result, EarlyResult):
+            result = result.recheck()
+        return worst(self._judge(result, key, state) for key in self.allowed)
+
+    def _judge(self, result: Result, key: Any, state: State) -> Verdict:
+        answer: Mapping[str, Any] = result.get("answers", {}).get(key) or {}
+        if not (shares := _lowest_shares(answer)):
+            return Verdict("escalate", key, 0.0, f"{key!r} has no answer")
+        labels = {label for value in self.allowed[key] for label in _labels(value, answer, shares)}
+        if not _shortlisted(result, key) and (unknown := labels - shares.keys()):
+            raise InputError(f"question {key!r} has no answer {min(unknown)!r}; it has {', '.join(shares)}")
+        if answer.get("out_of_scope"):
+            reason = f"{key!r} is out of scope: the state is unlike the model's training texts"
+            return Verdict("escalate", key, 0.0, reason)
+        p = round(sum(shares.get(label, 0.0) for label in labels), 4)
+        found = f"{key!r} is as required with probability {p:g}"
+        part = _part(answer, max(sorted(labels), key=lambda label: shares.get(label, 0), default=None), state)
+        if not p >= self.review:  # also true of NaN
+            return Verdict("escalate", key, p, f"{found}, under {self.review:g}", part)
+        if doubt := _doubt(result, key):
+            return Verdict("review", key, p, f"{found}, but {doubt}", part)
+        if p < self.act:
+            return Verdict("review", key, p, f"{found}, under {self.act:g}", part)
+        return Verdict("act", key, p, found, part)
+
+
+def gate(result: Result, require: Require, risk: Risk = "medium") -> Verdict:
     """Judge a result. `require` maps question ids to the answer that allows acting, or to a list of them.
 
-    An answer is True or False for a noul, a label for a choice and a level for a score. `risk` is "low",
-    "medium", "high" or your own (act, review) thresholds. The worst question decides.
+    An answer is True or False for a noul, a label for a choice and a level for a score. `require` may also be
+    a list of "ID=VALUE", as on the command line. `risk` is "low", "medium", "high" or your own (act, review)
+    thresholds. The worst question decides.
     """
-    if not isinstance(require, Mapping) or not require:
+    return Policy.of(require, risk).judge(result)
+
+
+def gate_state(
+    runner: Predictor,
+    state: State,
+    questions: Questions | None = None,
+    require: Require | None = None,
+    risk: Risk = "medium",
+    **keywords: Any,
+) -> Verdict:
+    """Predict, then say whether to act: see `laya_mlx.gate`. A model's own questions may be left out."""
+    policy = Policy.of(require, risk)
+    asked = policy.questions(questions, getattr(runner, "questions", None))
+    (result,) = runner.run([state], asked, policy.options(Options.of(keywords)))
+    return policy.judge(result, state)
+
+
+def worst(verdicts: Iterable[Verdict]) -> Verdict:
+    return min(verdicts, key=lambda verdict: (_WORST_FIRST.index(verdict.action), verdict.probability))
+
+
+def _allowed(require: Require | None) -> dict[Any, list[Any]]:
+    if not require or not isinstance(require, Mapping | list | tuple):
         raise InputError("require must map question ids to allowed answers, as in {'toxic': False}")
-    act, review = _thresholds(risk)
-    verdicts = [_judge(result, key, allowed, act, review) for key, allowed in require.items()]
-    return min(verdicts, key=lambda verdict: (_ACTIONS.index(verdict.action), verdict.probability))
+    if isinstance(require, Mapping):
+        return {
+            key: list(values) if isinstance(values, list | tuple | set | range) else [values]
+            for key, values in require.items()
+        }
+    allowed: dict[Any, list[Any]] = {}
+    for pair in require:
+        key, _, value = str(pair).partition("=")
+        if not key or not value:
+            raise InputError(f"a requirement is ID=VALUE, as in toxic=false; not {pair!r}")
+        allowed.setdefault(key, []).append(_Typed(value))
+    return allowed
 
 
 def _thresholds(risk: Risk) -> tuple[float, float]:
@@ -50,33 +162,21 @@ def _thresholds(risk: Risk) -> tuple[float, float]:
         check_probability(value, "a threshold")
     if pair[0] <= 0.5 or pair[0] < pair[1]:
         raise InputError("the threshold to act comes first; it must be over 0.5, and at least that to review")
-    return pair
+    return pair[0], pair[1]
 
 
-def _judge(result: Result, key: Any, allowed: Any, act: float, review: float) -> Verdict:
-    answer = result.get("answers", {}).get(key)
-    if not answer or not (shares := _worst_shares(answer)):
-        return Verdict("escalate", key, 0.0, f"{key!r} has no answer")
-    labels = set(map(_spelling, allowed if isinstance(allowed, list | tuple | set | range) else [allowed]))
-    narrowed = not result.get("shortlist", {}).get(key, {}).get("passthrough", True)
-    if not narrowed and (unknown := labels - shares.keys()):
-        raise InputError(f"question {key!r} has no answer {min(unknown)!r}; it has {', '.join(shares)}")
-    if answer.get("out_of_scope"):
-        return Verdict(
-            "escalate", key, 0.0, f"{key!r} is out of scope: the state is unlike the model's training texts"
-        )
-    p = round(sum(shares.get(label, 0.0) for label in labels), 4)
-    found = f"{key!r} is as required with probability {p:g}"
-    if not p >= review:  # also true of NaN
-        return Verdict("escalate", key, p, f"{found}, under {review:g}")
-    if doubt := "only a shortlist of its options was offered" if narrowed else _doubt(result, key):
-        return Verdict("review", key, p, f"{found}, but {doubt}")
-    return Verdict("act", key, p, found) if p >= act else Verdict("review", key, p, f"{found}, under {act:g}")
-
-
-def _worst_shares(answer: Answer) -> dict[str, float]:
-    shares = answer["window"].get("lowest", {}) if "window" in answer else answer_probabilities(answer)
-    return {_spelling(label): share for label, share in shares.items()}
+def _labels(value: Any, answer: Mapping[str, Any], shares: Mapping[str, float]) -> list[str]:
+    """The labels that an allowed value names."""
+    if not isinstance(value, _Typed):
+        return [_spelling(value)]
+    levels = {name: level for level, name in answer.get("legend", {}).items()}
+    words = [value] if value in shares or value in levels else [word.strip() for word in value.split(",")]
+    if answer.get("type") == "noul":
+        return [_NOUL_WORDS.get(word.lower(), word) for word in words]
+    # On a scale of 1 to 5, "4" is a level's name. It must not also pass for the position of the top level.
+    if any(name.isdecimal() for name in levels) and (unknown := set(words) - levels.keys()):
+        raise InputError(f"there is no level {min(unknown)!r}; the levels are {', '.join(levels)}")
+    return [levels.get(word, word) for word in words]
 
 
 def _spelling(label: Any) -> str:
@@ -84,9 +184,32 @@ def _spelling(label: Any) -> str:
     return label if isinstance(label, str) else json.dumps(label, default=str)
 
 
+def _lowest_shares(answer: Any) -> dict[str, float]:
+    """Each label's probability in the part of the state that gives it least."""
+    shares = answer["window"].get("lowest", {}) if "window" in answer else answer_probabilities(answer)
+    return {_spelling(label): share for label, share in shares.items()}
+
+
+def _part(answer: Mapping[str, Any], label: str | None, state: State) -> str | None:
+    """The text of the part that gives `label` least."""
+    spans = {_spelling(key): span for key, span in answer.get("window", {}).get("lowest_at", {}).items()}
+    return state_text(state)[slice(*spans[label])] if state is not None and label in spans else None
+
+
+def _shortlisted(result: Result, key: Any) -> bool:
+    return not result.get("shortlist", {}).get(key, {}).get("passthrough", True)
+
+
 def _doubt(result: Result, key: Any) -> str | None:
-    answer = result["answers"][key]
+    """Why an answer cannot be acted on, however likely it is."""
+    answer: Mapping[str, Any] = result["answers"][key]
     usage: Mapping[str, Any] = result.get("usage", {})
+    if _shortlisted(result, key):
+        return "only a shortlist of its options was offered"
+    if answer.get("zero_shot"):
+        return "the model was fitted with no labelled examples"
+    if answer.get("head") == "words":
+        return "it is an early answer, from word vectors alone; predict with early=False"
     if answer.get("low_confidence") or answer.get("abstention", "passed") != "passed":
         return "the model abstained"
     if "window" in answer and answer["window"].get("out_of_scope_count"):

@@ -1,8 +1,11 @@
 import json
+import pickle
 
 import pytest
 
-from laya_mlx import InputError, gate
+from laya_mlx import InputError, gate, load
+from laya_mlx.decisions.gate import EarlyResult, Policy, gate_state
+from tests.support import tiny
 
 
 def result(usage=None, **answers):
@@ -48,6 +51,7 @@ def test_a_missing_answer_escalates(found):
     "found",
     [
         result(ok=noul(1.0, low_confidence=True)),
+        result(ok=noul(1.0, zero_shot=True)),
         result(ok=noul(1.0, abstention="unevaluated")),
         result({"truncated": True}, ok=noul(1.0)),
         result({"truncated": True, "truncated_questions": ["ok"]}, ok=noul(1.0)),
@@ -66,7 +70,7 @@ def test_the_worst_window_decides(agent, questions):
     worst = answer["window"]["lowest"]["true"]
     assert worst < answer["noul"]
     assert gate(found, {"refund": True}).probability == worst
-    assert agent.gate(state, questions, {"refund": True}, max_len=96) == gate(found, {"refund": True})
+    assert agent.gate(state, questions, {"refund": True}, max_len=96).probability == worst
 
 
 def test_a_real_truncated_result_is_never_acted_on(agent, questions):
@@ -96,3 +100,68 @@ def test_a_result_reads_the_same_after_json(agent):
 def test_a_mistaken_policy_is_an_error(require, risk):
     with pytest.raises(InputError):
         gate(result(ok=noul(1.0)), require, risk)
+
+
+STARS = {
+    "type": "score",
+    "legend": {"0": "1", "1": "2", "2": "3"},
+    "probabilities": {"0": 0.1, "1": 0.2, "2": 0.7},
+}
+HARM = STARS | {"legend": {"0": "none", "1": "some, but mild", "2": "grave"}}
+TEAM = {"type": "choice", "probabilities": {"a": 0.1, "b": 0.2, "a,b": 0.3, "x=y": 0.4}}
+
+
+@pytest.mark.parametrize(
+    ("answer", "require", "p"),
+    [
+        (noul(0.8), ["q=true"], 0.8),
+        (noul(0.8), ["q=No"], 0.2),
+        (HARM, ["q=0,1"], 0.3),
+        (HARM, ["q=none", "q=grave"], 0.8),
+        (HARM, ["q=some, but mild"], 0.2),
+        (STARS, ["q=2"], 0.2),
+        (STARS, ["q=2, 3"], 0.9),
+        (TEAM, ["q=a,b"], 0.3),
+        (TEAM, ["q=x=y", "q=a"], 0.5),
+    ],
+)
+def test_a_requirement_can_be_typed_as_id_and_value(answer, require, p):
+    assert gate(result(q=answer), require).probability == p
+
+
+@pytest.mark.parametrize(
+    ("answer", "pair"), [(noul(1), "q"), (noul(1), "q="), (noul(1), "q=maybe"), (STARS, "q=0"), (TEAM, "q=c")]
+)
+def test_a_mistyped_requirement_is_an_error(answer, pair):
+    with pytest.raises(InputError):
+        gate(result(q=answer), [pair])
+
+
+def test_the_verdict_quotes_the_part_that_decided():
+    window = {"lowest": {"false": 0.01, "true": 0.02}, "lowest_at": {"false": [3, 8], "true": [0, 2]}}
+    verdict = Policy.of({"bad": False}).judge(result(bad=noul(0.2, window=window)), "ls\nrm -r\npwd")
+    assert verdict.as_json() == {
+        "action": "escalate",
+        "question": "bad",
+        "probability": 0.01,
+        "reason": "'bad' is as required with probability 0.01, under 0.5",
+        "part": "rm -r",
+    }
+
+
+def test_an_early_answer_is_checked_by_the_encoder_or_not_acted_on():
+    early = EarlyResult(result(ok=noul(1.0, head="words")), lambda: result(ok=noul(0.95)))
+    assert gate(early, {"ok": True}) == gate(result(ok=noul(0.95)), {"ok": True})
+    for stored in (json.loads(json.dumps(early)), pickle.loads(pickle.dumps(early))):
+        assert stored == early
+        assert gate(stored, {"ok": True}).action == "review"
+
+
+def test_a_models_own_questions_may_be_left_out(agent, tmp_path, questions):
+    student = load(tiny.build(tmp_path / "student", questions=questions))
+    require = {"refund": True}
+    assert gate_state(student, "hello", require=require) == student.gate("hello", questions, require)
+    with pytest.raises(InputError, match="no question 'refnd'; it has team, urgency, refund"):
+        gate_state(student, "hello", require={"refnd": True})
+    with pytest.raises(InputError, match="no questions of its own"):
+        gate_state(agent, "hello", require=require)
