@@ -1,7 +1,7 @@
 """A checkpoint's folder, checked before any weight is read."""
 
+import hashlib
 import json
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,8 +16,10 @@ from ..model.config import Config
 from ..types import Limits
 from .locate import AGENT_CONFIG, ENCODER_CONFIG, FILES, TOKENIZER, TOKENIZER_CONFIG, WEIGHTS
 from .tokenizer import Tokenizer
+from .upgrade import upgrade
 
 _REMEDY = "fetch or copy the checkpoint again"
+_SAMPLE_BYTES = 4096
 
 
 @contextmanager
@@ -32,11 +34,6 @@ def checkpoint_errors(file: Path | str, remedy: str = _REMEDY) -> Iterator[None]
         raise CheckpointError(f"cannot use {file}: {reason}; {remedy}") from error
 
 
-def upstream_name(name: str) -> str:
-    """Undo the renaming of an MLX export."""
-    return re.sub(r"^(scorer|act_head)\.layers\.", r"\1.", name).replace("in_proj.", "in_proj_")
-
-
 def read_header(file: Path) -> tuple[dict[str, Any], int]:
     """Each tensor's dtype, shape and offsets, and where the data starts."""
     with checkpoint_errors(file):
@@ -46,7 +43,7 @@ def read_header(file: Path) -> tuple[dict[str, Any], int]:
             size = int.from_bytes(stream.read(8), "little")
             header = json.loads(stream.read(size))
     header.pop("__metadata__", None)
-    return {upstream_name(name): entry for name, entry in header.items()}, 8 + size
+    return header, 8 + size
 
 
 class Checkpoint:
@@ -56,24 +53,22 @@ class Checkpoint:
             if not (folder / name).is_file():
                 raise CheckpointError(f"{folder / name} is missing; check the folder, or {_REMEDY}")
         with checkpoint_errors(folder / AGENT_CONFIG):
-            self.cfg: dict[str, Any] = {
-                "max_len": 512,
-                "head_max_len": 192,
-                **read_json(folder / AGENT_CONFIG),
-            }
+            cfg = dict(read_json(folder / AGENT_CONFIG))
         with checkpoint_errors(folder / ENCODER_CONFIG):
             self.encoder_cfg: dict[str, Any] = dict(read_json(folder / ENCODER_CONFIG))
+        self.header, self.data_start = read_header(folder / WEIGHTS)
         with checkpoint_errors(
             f"{AGENT_CONFIG} and {ENCODER_CONFIG} in {folder}", "use a supported Laya checkpoint"
         ):
-            self.config = Config.of(self.encoder_cfg, self.cfg)
+            self.cfg, sizes, self.names = upgrade(cfg, self.encoder_cfg, self.header, self.tokenizer)
+            self.config = Config.of(sizes, self.cfg)
             if not all(type(size) is int and size > 0 for size in self.limits[:3]):
                 raise ValueError("max_len and head_max_len must be positive whole numbers")
-        self.header, self.data_start = read_header(folder / WEIGHTS)
         with checkpoint_errors(
             folder / WEIGHTS, "its weights and configs must come from the same checkpoint"
         ):
             self._check_tensors()
+            self.digest = self._digest([cfg, self.encoder_cfg])
 
     @property
     def limits(self) -> Limits:
@@ -84,13 +79,24 @@ class Checkpoint:
     def tokenizer(self) -> Tokenizer:
         with checkpoint_errors(self.folder / TOKENIZER):
             backend = tokenizers.Tokenizer.from_file(str(self.folder / TOKENIZER))
-            if backend.id_to_token(self.config.vocab) is not None:
-                raise ValueError(f"it has more tokens than the model's {self.config.vocab:,}")
+            if backend.id_to_token(vocab := self.encoder_cfg["vocab_size"]) is not None:
+                raise ValueError(f"it has more tokens than the model's {vocab:,}")
         with checkpoint_errors(self.folder / TOKENIZER_CONFIG):
             return Tokenizer(backend, read_json(self.folder / TOKENIZER_CONFIG))
 
+    def _digest(self, configs: list[dict[str, Any]]) -> str:
+        """A short name that a copy shares and a retrained model does not. It samples every tensor."""
+        digest = hashlib.sha256(json.dumps([*configs, self.header]).encode())
+        with (self.folder / WEIGHTS).open("rb", buffering=0) as file:
+            for entry in self.header.values():
+                start, end = entry["data_offsets"]
+                for offset in (start, (start + end) // 2):
+                    file.seek(self.data_start + offset)
+                    digest.update(file.read(min(_SAMPLE_BYTES, end - offset)))
+        return digest.hexdigest()[:12]
+
     def _check_tensors(self) -> None:
-        found = {name: entry for name, entry in self.header.items() if name != "temperature"}
+        found = {name: self.header[old] for name, old in self.names.items() if name != "temperature"}
         for name, shape in self.config.shapes().items():
             expected = {name: shape}
             if found.get(name, {}).get("dtype") == "U32":  # 8 bits: four values a word

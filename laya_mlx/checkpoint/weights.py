@@ -13,7 +13,7 @@ import numpy as np
 from ..errors import CheckpointError
 from ..model.config import EMBEDDINGS
 from ..model.ops import Quantized
-from .folder import Checkpoint, read_header, upstream_name
+from .folder import Checkpoint, read_header
 from .locate import WEIGHTS
 
 SMALL_TABLE = 8 * 2**20  # bytes. A model this small is so quick that reading rows from disk would show
@@ -27,7 +27,7 @@ _pread.restype = ctypes.c_ssize_t
 def read_weights(checkpoint: Checkpoint) -> dict[str, Any]:
     """Every weight under its upstream name. Nothing is read until it is evaluated."""
     stored: Any = mx.load(str(checkpoint.folder / WEIGHTS), format="safetensors")
-    stored = {upstream_name(name): array for name, array in stored.items()}
+    stored = {name: stored[old] for name, old in checkpoint.names.items()}
     return {
         name: Quantized(stored[name], stored[f"{name}.scales"], stored[f"{name}.biases"])
         if stored[name].dtype == mx.uint32
@@ -104,7 +104,7 @@ class Embeddings:
     """The embedding table. A large one is left on disk, and only the rows in use are read."""
 
     def __init__(self, checkpoint: Checkpoint) -> None:
-        entry = checkpoint.header[EMBEDDINGS]
+        entry = checkpoint.header[checkpoint.names[EMBEDDINGS]]
         self.stored = {"F16": mx.float16, "BF16": mx.bfloat16, "F32": mx.float32}[entry["dtype"]]
         self.file = WeightsFile(checkpoint)
         self._start = checkpoint.data_start + entry["data_offsets"][0]

@@ -12,7 +12,7 @@ import safetensors.numpy
 
 from ..errors import CheckpointError, InputError
 from ..files import atomic_write, reserved, write_json
-from ..model.config import FITTED
+from ..model.fitted_config import FITTED
 from ..model.ops import GROUP
 from .folder import Checkpoint
 from .locate import AGENT_CONFIG, ENCODER_CONFIG, TOKENIZER, TOKENIZER_CONFIG, WEIGHTS

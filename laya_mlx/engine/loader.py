@@ -8,7 +8,8 @@ import mlx.core as mx
 
 from ..checkpoint import Checkpoint
 from ..checkpoint.weights import Embeddings, cast, read_weights
-from ..model.config import EMBEDDINGS, FITTED
+from ..model.config import EMBEDDINGS
+from ..model.fitted_config import FITTED
 from ..model.heads import Model
 from ..model.ops import Ops
 from . import cuda, gpu, scheduler

@@ -126,7 +126,7 @@ def _lay_options_in_parallel(group: Group, rows: Sequence[Row], reach: int) -> N
     """Every option starts at one position and sees no other, so their order cannot matter."""
     rows = list(islice(cycle(rows), group.shape[0]))
     positions, owners = np.zeros(group.shape, np.int16), np.zeros(group.shape, np.int16)  # owner 0: all
-    for (ids, markers, _), position, owner in zip(rows, positions, owners, strict=True):
+    for (ids, markers, *_), position, owner in zip(rows, positions, owners, strict=True):
         first = markers[0]
         # The separator that opens the options also closes them, unless the row was cut there.
         end = (*ids, ids[first - 1]).index(ids[first - 1], markers[-1])

@@ -4,12 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ..errors import CheckpointError
+from .fitted_config import FITTED, FITTED_VERSION, VIEWS, FittedConfig  # noqa: F401
 
 EMBEDDINGS = "encoder.embeddings.tok_embeddings.weight"
-FITTED = "fitted."  # starts the names of the tensors that `fit` adds to an encoder
-FITTED_VERSION = 1
-VIEWS = 4  # of a text, each as wide as the encoder, in its vector
 OPTION_LAYOUTS = ("sequential", "parallel")
 _REQUIRED_VALUES = {
     "model_type": "modernbert",
@@ -35,13 +32,7 @@ class Config:
     head_layers: int
     actions: int
     parallel_options: bool = False  # options share their positions, and cannot see each other
-    # Only a fitted model has these, in place of the head layers. With no landmarks, it only embeds.
-    landmarks: int | None = None
-    outputs: int = 0  # the options of all its questions
-
-    @property
-    def fitted(self) -> bool:
-        return self.landmarks is not None
+    fitted: FittedConfig | None = None  # in place of the head layers
 
     @property
     def head_size(self) -> int:
@@ -54,13 +45,8 @@ class Config:
 
     @classmethod
     def of(cls, encoder: Mapping[str, Any], agent: Mapping[str, Any]) -> "Config":
-        """From `encoder/config.json`, in the current layout or the older one, and `rl_agent_config.json`."""
-        fitted = agent.get("fitted")
-        if fitted is not None and fitted["version"] != FITTED_VERSION:
-            raise CheckpointError(
-                f"this fitted model has format version {fitted['version']!r}, and this laya-mlx reads only "
-                f"version {FITTED_VERSION}; upgrade laya-mlx"
-            )
+        """From `encoder/config.json` and `rl_agent_config.json`."""
+        fitted = FittedConfig.of(agent["fitted"]) if "fitted" in agent else None
         for key, value in _REQUIRED_VALUES.items():
             if encoder.get(key, value) != value:
                 raise ValueError(f"{key} is {encoder[key]!r}, and only {value!r} is supported")
@@ -88,8 +74,7 @@ class Config:
             head_layers=0 if fitted else agent["head_layers"],
             actions=len(agent.get("act_costs", {})) + 1,
             parallel_options=layout == "parallel",
-            landmarks=fitted["landmarks"] if fitted else None,
-            outputs=fitted["outputs"] if fitted else 0,
+            fitted=fitted,
         )
 
     def shapes(self) -> dict[str, tuple[int, ...]]:
@@ -104,17 +89,8 @@ class Config:
             parts |= {"mlp.Wo": (d, m)} | ({"attn_norm": (d,)} if i else {})
             encoder |= {f"layers.{i}.{name}": shape for name, shape in parts.items()}
         encoder["final_norm"] = (d,)
-        heads = self._fitted_shapes() if self.fitted else self._head_shapes()
+        heads = self.fitted.shapes(d) if self.fitted else self._head_shapes()
         return {f"encoder.{name}.weight": shape for name, shape in encoder.items()} | heads
-
-    def _fitted_shapes(self) -> dict[str, tuple[int, ...]]:
-        if not (count := self.landmarks):
-            return {}
-        size = VIEWS * self.width
-        shapes: dict[str, tuple[int, ...]] = {"centre": (size,), "scale": (size,), "landmarks": (count, size)}
-        shapes |= {"weight": (self.outputs, count), "bias": (self.outputs,)}
-        shapes |= {"examples": (count, self.width), "courtesy.weight": (1, size), "courtesy.bias": (1,)}
-        return {FITTED + name: shape for name, shape in shapes.items()}
 
     def _head_shapes(self) -> dict[str, tuple[int, ...]]:
         d = self.width

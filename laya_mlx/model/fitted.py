@@ -6,8 +6,8 @@ A row is `[CLS] text [SEP]`, with one marker, on its last token.
 import mlx.core as mx
 
 from .batch import Batch
-from .config import FITTED, VIEWS
 from .encoder import Encoder
+from .fitted_config import FITTED, VIEWS
 
 SHARES = (0.3125, 0.3125, 0.25, 0.125)  # of each view, in the similarity of two texts
 SHARPNESS = 2.0  # the kernel is exp(SHARPNESS * (similarity - 1))
@@ -19,7 +19,7 @@ def read_once(model: Encoder, embeddings: mx.array, batch: Batch) -> tuple[mx.ar
     A model with no landmarks gives the vectors in place of the logits.
     """
     on, (first, vectors) = model.ops.device, _embed(model, embeddings, batch)
-    if not model.config.landmarks:
+    if not (model.config.fitted and model.config.fitted.landmarks):
         return vectors, first
 
     def tensor(name: str) -> mx.array:

@@ -1,0 +1,45 @@
+"""Turn what older releases and other programs stored into today's layout. Nothing on disk changes."""
+
+import re
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+from .tokenizer import Tokenizer
+
+_OLD_ROPE_KEYS = {"full_attention": "global_rope_theta", "sliding_attention": "local_rope_theta"}
+
+
+class Upgraded(NamedTuple):
+    cfg: dict[str, Any]
+    encoder_cfg: dict[str, Any]
+    names: dict[str, str]  # each tensor's name today, to its name in the file
+
+
+def upgrade(
+    cfg: dict[str, Any], encoder_cfg: dict[str, Any], names: Iterable[str], tokenizer: Callable[[], Tokenizer]
+) -> Upgraded:
+    """`tokenizer` is called only where an old layout needs it, since a large one is slow to read."""
+    cfg = {"max_len": 512, "head_max_len": 192} | cfg
+    if cfg.get("encoder") == "student" and "prose" not in cfg:
+        cfg["prose"] = _learned_from_prose(tokenizer())
+    return Upgraded(cfg, with_rope_parameters(encoder_cfg), {_upstream_name(name): name for name in names})
+
+
+def with_rope_parameters(encoder_cfg: dict[str, Any]) -> dict[str, Any]:
+    """Before its version 5, `transformers` kept each kind of layer's rotary base in a key of its own."""
+    stored = encoder_cfg.get("rope_parameters") or {}
+    rope = {
+        kind: {"rope_theta": encoder_cfg.get(key)} | stored.get(kind, {})
+        for kind, key in _OLD_ROPE_KEYS.items()
+    }
+    return encoder_cfg | {"rope_parameters": rope}
+
+
+def _learned_from_prose(tok: Tokenizer) -> bool:
+    """A student of release 1.0.0 does not say, but one that learned from JSON has a token for `{"`."""
+    return all(len(tok.encode(opening)) > 1 for opening in ('{"', '["', '[{"'))
+
+
+def _upstream_name(name: str) -> str:
+    """Undo the renaming of an MLX export."""
+    return re.sub(r"^(scorer|act_head)\.layers\.", r"\1.", name).replace("in_proj.", "in_proj_")
