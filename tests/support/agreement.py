@@ -16,6 +16,11 @@ WORDS = ["today", "please", "again", "now", "here", "still", "also", "then", "so
 TEXTS = [
     f"{text} {' '.join(more)}" for text in SUBJECTS.values() for more in itertools.permutations(WORDS[:9], 3)
 ]
+QUESTIONS = {
+    "topic": {"type": "choice", "instructions": "What is it about?", "criteria": list(SUBJECTS)},
+    7: {"type": "noul", "instructions": "Was something stolen?"},
+    "level": {"type": "score", "instructions": "How bad?", "criteria": ["bad", "fine", "mild"]},
+}
 
 
 def subject(text):
