@@ -106,6 +106,8 @@ def _is_header(first: list[Any], below: list[list[Any]], where: object) -> bool:
     )
     if repeated or any(name.lstrip("-").replace(".", "").isdecimal() for name in names):
         return False
+    if where is None:
+        return True
     raise InputError(
         f"{where} starts with {some(first)}, which may be a header; give --header or --no-header"
     )

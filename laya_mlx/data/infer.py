@@ -1,35 +1,62 @@
 """Questions from a table alone: which column holds the text, and what each column of labels asks."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from itertools import islice
 from typing import Any
 
 from ..errors import InputError
 from ..frames import fold, plain, some
+from ..questions import Question
 from .header import is_blank
 from .sources import whole
 from .table import Columns, Table
 from .targets import NOUL_WORDS, label_key, listed, structured
 
 _YES_OR_NO = {label_key(word) for words in NOUL_WORDS for word in words}
+_LABEL_NAMES = ("label", "labels")
+_WORD = re.compile(r"[\u0e00-\u0eff\u3040-\u9fff]{2}|(?<!\S)[^\W\d_]")  # some scripts have no spaces
+_MOST_REPEATS = 50  # of a text, on average: a query comes again with each of its passages
 
 
 def open_examples(source: Any, column: Columns = None, **keywords: Any) -> Table:
-    """As `Table`, but of just two columns, the one with the longer and more varied cells is the text."""
-    try:
-        return source if isinstance(source, Table) else Table(source, column, **keywords)
-    except InputError as error:
-        # A first row is a header unless its label comes again, which the reader looks for.
-        for header in [] if column else [keywords.get("header"), True]:
-            keywords["header"] = header
-            with suppress(InputError):
-                table = Table(source, 1, **keywords)
-                if len(pair := _named_columns(table)) == 2 and (rows := list(islice(table, 1000))):
-                    text = max(pair, key=lambda name: len("".join({str(r.cells.get(name)) for r in rows})))
-                    return Table(source, table.columns.index(text) + 1, **keywords)
-        raise error from None
+    return source if isinstance(source, Table) else Table(source, column, guess=text_columns, **keywords)
+
+
+def text_columns(table: Table, label_columns: Iterable[Any] = (), has_labels: bool = True) -> list[str]:
+    """Which columns hold the text, where none is named `text`. It is empty if that is not clear.
+
+    Of a text and a label, the text is the longer and more varied. In a wider table, it is the one column
+    of sentences, or the two, which are a pair.
+    """
+    named = _named_columns(table)
+    taken = {table.find(name, by_number=True) for name in label_columns}
+    cells = {name: table.sample[name] for name in named if name not in taken}
+    if len(named) < 2 or not cells:
+        return []
+    if len(named) == 2 and has_labels:
+        return [max(cells, key=lambda name: len("".join(set(map(str, cells[name])))))]
+    sentences = [name for name in cells if _holds_sentences(cells[name])]
+    return sentences if len(sentences) <= 2 else []
+
+
+def _holds_sentences(cells: list[Any]) -> bool:
+    """Not ids, dates, people's names, lists or the same few phrases."""
+    texts = [cell for cell in cells if isinstance(cell, str) and not cell.startswith(("[", "{"))]
+    words = sum(len(_WORD.findall(text)) for text in texts)
+    return words >= 3 * len(cells) > 0 and len(set(texts)) * _MOST_REPEATS >= len(cells)
+
+
+def column_like_labels(table: Table, question: Question, taken: Iterable[str]) -> str | None:
+    """A column that nothing reads, though its name or its cells suggest that it answers `question`."""
+    known = set() if question.type == "noul" else set(map(fold, question.legend or question.labels))
+    used = {*table.state_columns, *taken}
+    for name, cells in table.sample.items():
+        fitting = sum(fold(cell) in known for cell in cells)
+        if name not in used and cells and (fold(name) in _LABEL_NAMES or 2 * fitting > len(cells)):
+            return name
+    return None
 
 
 def _named_columns(table: Table) -> list[str]:
@@ -39,7 +66,7 @@ def _named_columns(table: Table) -> list[str]:
 
 
 def infer_questions(
-    table: Table, labels: Sequence[str | int] | Mapping[str, str | int] = ()
+    table: Table, labels: Sequence[Any] | Mapping[str, str | int] = ()
 ) -> tuple[dict[str, Any], dict[str, str]]:
     """The questions that some columns answer, and each one's column. A mapping gives them other ids."""
     if not labels:
@@ -47,13 +74,16 @@ def infer_questions(
         if len(others) != 1:
             found = f"could have its labels in any of {some(others)}" if others else "has no column of labels"
             raise InputError(f"{table} {found}; name each with --labels COLUMN, or give --questions")
-    wanted = labels.items() if isinstance(labels, Mapping) else [(given, given) for given in labels]
+    wanted = (
+        labels.items()
+        if isinstance(labels, Mapping)
+        else [one if isinstance(one, tuple) else (None, one) for one in labels]
+    )
     questions: dict[str, Any] = {}
     columns: dict[str, str] = {}
     for name, given in wanted:
-        if (column := table.column(given, "--labels")) in table.state_columns:
-            raise InputError(f"the column {column!r} cannot hold both the text and its labels")
-        if name == given:
+        column = table.label_column(given, "--labels")
+        if name in (None, given):
             name = table.source.headings[table.columns.index(column)] or (column if columns else "label")
         for key, question in _questions_of(table, column, str(name)).items():
             if columns.setdefault(key, column) != column:

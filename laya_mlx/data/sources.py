@@ -71,7 +71,9 @@ def _records(rows: Iterable[Row], headings: list[str], skip: int = 0) -> Iterato
 def _unnamed(reading: str, grid: Grid, columns: Sequence[str], header: bool | None, path: Path) -> Header:
     """Where no column is given by number, the likeliest header serves to say which names there are."""
     by_number = bool(columns) and all(map(is_position, columns))
-    return unnamed_header(reading, grid, header if by_number or header is not None else True, path)
+    if columns and not by_number and header is None:
+        header = True
+    return unnamed_header(reading, grid, header, path if by_number else None)
 
 
 def _delimited(file: TextFile, columns: Sequence[str], header: bool | None, plain_text: bool) -> Source:

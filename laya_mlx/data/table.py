@@ -5,7 +5,7 @@ import re
 import unicodedata
 import warnings
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import islice
@@ -18,7 +18,7 @@ from ..files import parse_json
 from ..frames import collected, fold, is_frame, some, state_column
 from ..questions import State, parse_questions
 from ..text import state_text
-from .header import is_blank, is_position
+from .header import SAMPLE_ROWS, is_blank, is_position
 from .records import Record, unique_names
 from .sources import open_file, open_frame, whole
 
@@ -35,6 +35,7 @@ class Table:
     """Rows whose state is in `column`, or else in the column named `text` or `state`.
 
     A column is given by name, or by number from 1. Several columns make a dict state.
+    `guess` is asked for the state's columns where neither settles it.
     """
 
     def __init__(
@@ -45,6 +46,7 @@ class Table:
         encoding: str | None = None,
         sheet: str | int | None = None,
         header: bool | None = None,
+        guess: Callable[["Table"], list[str]] | None = None,
     ) -> None:
         given = [column] if isinstance(column, str | int) else list(column or [])
         wanted = [str(name) for name in given]
@@ -60,29 +62,43 @@ class Table:
         self.columns = unique_names(self.source.headings)
         if not self.columns:
             raise InputError(f"{self} has no rows")
-        self.state_columns = [self.column(name, "--column") for name in wanted or [self._default_column()]]
+        self.state_columns = [self.column(name, "--column") for name in wanted] or self._default(guess)
 
     def __str__(self) -> str:
         return self.name
 
     def __getstate__(self) -> dict[str, Any]:
         """A worker is sent the layout, and then each piece's rows."""
-        return vars(self) | {"frame": None, "source": replace(self.source, records=list[Record]().__iter__)}
+        return vars(self) | {
+            "frame": None,
+            "sample": {},
+            "source": replace(self.source, records=list[Record]().__iter__),
+        }
 
-    def _default_column(self) -> str:
+    @cached_property
+    def sample(self) -> dict[str, list[Any]]:
+        """Each column's cells in the first rows, without the blank ones."""
+        records = list(islice(self, SAMPLE_ROWS))
+        return {
+            name: [cell for record in records if not is_blank(cell := record.cells.get(name))]
+            for name in self.columns
+        }
+
+    def _default(self, guess: Callable[["Table"], list[str]] | None) -> list[str]:
         if len(self.columns) == 1 and self.source.header_row is None:  # its name cannot be a row of data
-            return self.columns[0]
-        samples: dict[str, list[Any]] = {name: [] for name in self.columns}
-        for record in islice(self, 100):
-            for name, cell in record.cells.items():
-                samples.setdefault(name, []).append(cell)
-        return state_column(samples, self, self._remedy("--column"))
+            return self.columns[:1]
+        try:
+            return [state_column(self.sample, self, self._remedy("--column"))]
+        except InputError:
+            if guess and (found := guess(self)):
+                return found
+            raise
 
     def _remedy(self, flag: str) -> str:
         grid = self.source.header_row is not None
         return f"Name one with {flag}" + ", or give its number if the file has no header" * grid
 
-    def find(self, name: Any) -> str | None:
+    def find(self, name: Any, by_number: bool = False) -> str | None:
         """The table's own spelling of a column's name."""
         found = self._spellings.get(fold(name), [])
         if len(found) > 1:
@@ -94,17 +110,22 @@ class Table:
                 f"{self}: columns {places} are named {some(headings)}; "
                 "give the number of the one to read, with --column or --labels"
             )
+        if not found and by_number and is_position(name) and 0 < int(name) <= len(self.columns):
+            return self.columns[int(name) - 1]
         return found[0] if found else None
 
     def column(self, name: Any, flag: str) -> str:
         """A column that the user asked for with `flag`, by name or by number."""
-        if found := self.find(name):
+        if found := self.find(name, by_number=True):
             return found
-        if is_position(name) and 0 < int(name) <= len(self.columns):
-            return self.columns[int(name) - 1]
         raise InputError(
             f"{self} has no column {name!r}; its columns are {some(self.columns)}. {self._remedy(flag)}"
         )
+
+    def label_column(self, name: Any, flag: str) -> str:
+        if (column := self.column(name, flag)) in self.state_columns:
+            raise InputError(f"the column {column!r} cannot hold both the text and its labels")
+        return column
 
     @cached_property
     def _spellings(self) -> dict[str, list[str]]:
