@@ -11,6 +11,7 @@ from playwright.sync_api import sync_playwright
 
 from tests.support.serving import running
 
+LATE = '{"late": {"type": "noul", "instructions": "Is it late?"}}'
 CHROMIUM = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
 
 
@@ -25,6 +26,31 @@ def chromium():
 
 def settled(page):
     page.locator('#output[aria-busy="false"]').wait_for(timeout=120_000)
+
+
+def visit(page, http):
+    page.goto(http.url)
+    settled(page)
+
+
+def press(page, selector):
+    page.click(selector)
+    settled(page)
+
+
+def run(page, state, questions):
+    page.fill("#state", state)
+    page.click("#as-json")
+    page.fill("#questions", questions)
+    press(page, "#run")
+
+
+def typed(page):
+    return page.input_value("#state"), page.input_value("#questions")
+
+
+def titles(page):
+    return page.locator("article:visible h2 > bdi").all_text_contents()
 
 
 if __name__ == "__main__":

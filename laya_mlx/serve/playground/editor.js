@@ -2,12 +2,13 @@
 import { looksLikeJson } from "./call.js";
 import { $ } from "./dom.js";
 import { drawForm } from "./form.js";
+import { attempt } from "./storage.js";
 import * as work from "./work.js";
 
 const VIEW_ITEM = "laya-mlx.view";
 let setup = { examples: [], models: [] };
 
-/** Sends "change" after every change to the work, and "example" when one is picked. */
+/** Sends "change" after every change to the work, "example" when one is picked, and "redraw" before the form is. */
 export const editor = new EventTarget();
 
 /** Offer what the server holds now. What was typed stays. */
@@ -27,16 +28,23 @@ export function fillBlanks() {
   const { state, questions, example: shown } = work.current();
   if (questions && !shown) return;
   const example = asWork(setup.examples.find(({ name }) => name === shown) ?? setup.examples[0]);
+  if (work.isErased) return;
   work.edit(state && !shown ? { questions: example.questions, model: example.model } : example);
   drawAll();
 }
 
-/** Put the cursor on a mistake. */
-export function pointAt({ field, offset }) {
-  if (offset === undefined) return;
-  if (field === "questions") setView("json");
-  $(field).setSelectionRange(offset, offset);
-  $(field).focus({ preventScroll: true });
+export const inForm = () => !$("form").hidden;
+
+/** Put the cursor on a mistake, and `message` just above it, with both in sight. */
+export function pointAt({ field, offset, question }, message) {
+  if (field === "questions" && offset !== undefined) setView("json");
+  const card = field === "questions" && inForm() && $("form").querySelectorAll("fieldset")[question ?? 0];
+  const input = card ? card.querySelector("input") : $(field);
+  (card || $(field === "state" ? "state-box" : "form")).before(message);
+  if (offset !== undefined) input.setSelectionRange(offset, offset);
+  input.blur(); // a field scrolls to its cursor only when it gains focus
+  input.focus();
+  message.scrollIntoView();
 }
 
 const asWork = ({ name, state, questions, model = "" }) => ({ example: name, state, questions, model, plain: false });
@@ -48,7 +56,7 @@ function drawAll() {
   for (const field of ["state", "questions"]) {
     if ($(field).value !== work.current()[field]) $(field).value = work.current()[field];
   }
-  setView($("form").hidden ? "json" : "form");
+  setView(inForm() ? "form" : "json");
   refresh();
 }
 
@@ -65,6 +73,7 @@ function refresh() {
   $("undo").disabled = !work.canStep(-1);
   $("redo").hidden = !work.canStep(1);
   $("unsaved").hidden = work.saved;
+  $("erased").hidden = !work.isErased;
   editor.dispatchEvent(new Event("change"));
 }
 
@@ -72,8 +81,9 @@ function setView(view) {
   const asForm = view !== "json";
   [$("form").hidden, $("questions").hidden] = [!asForm, asForm];
   [$("as-form").ariaPressed, $("as-json").ariaPressed] = [asForm, !asForm];
-  work.attempt(() => sessionStorage.setItem(VIEW_ITEM, view));
+  attempt(() => sessionStorage.setItem(VIEW_ITEM, view));
   if (!asForm) return;
+  editor.dispatchEvent(new Event("redraw"));
   drawForm(work.current().questions, (questions, replaces) => {
     (replaces ? work.replace : work.edit)({ questions });
     $("questions").value = questions;
@@ -103,7 +113,8 @@ $("example").addEventListener("change", ({ target }) => {
   drawAll();
   editor.dispatchEvent(new Event("example"));
 });
+work.onOtherTab((erased) => (erased ? drawAll() : refresh()));
 addEventListener("beforeunload", (event) => work.saved || event.preventDefault());
 
-$("form").hidden = work.attempt(() => sessionStorage.getItem(VIEW_ITEM)) === "json";
+$("form").hidden = attempt(() => sessionStorage.getItem(VIEW_ITEM)) === "json";
 drawAll();

@@ -5,6 +5,7 @@ import { JsonError, Pairs, parse, write } from "./json.js";
 
 const KINDS = { choice: "Choice", score: "Score", noul: "Yes or no" };
 const MOST_UNFOLDED = 8;
+const DESCRIPTION = { tag: "textarea", rows: 1, className: "description" };
 let questions, report;
 
 /** `onChange(text, replaces)` gets the JSON after each edit; `replaces` if that edit drops something typed. */
@@ -70,8 +71,9 @@ function card(entry) {
   const kind = element("select", { ariaLabel: "Type" }, ...Object.entries(KINDS).map(([value, label]) => new Option(label, value)));
   kind.value = question.get("type");
   const options = () => (kind.value === "noul" ? sides(question) : list(question));
+  const earlier = new Map(); // the question as it was under each type, so that a change of type loses nothing
   kind.onchange = () => {
-    convert(question, kind.value);
+    convert(question, kind.value, earlier);
     changed(true);
     made.lastChild.replaceWith(options());
   };
@@ -97,11 +99,20 @@ function rowsOf(question) {
   return criteria instanceof Pairs ? criteria.pairs.map((pair) => [...pair]) : criteria.map((label) => [label, null]);
 }
 
-function convert(question, kind) {
-  const labels = question.get("type") === "noul" ? [] : rowsOf(question).map(([label]) => label);
+const labelsOf = (question) => rowsOf(question).map(([label]) => label);
+
+/** A type gets back what it had, unless its labels have been edited since under another type. */
+function convert(question, kind, earlier) {
+  const left = new Pairs(question.pairs.map((pair) => [...pair]));
+  earlier.delete(left.get("type"));
+  earlier.set(left.get("type"), left);
+  const listed = [...earlier.values()].findLast((one) => one.get("type") !== "noul");
+  const labels = listed ? labelsOf(listed) : [];
+  const before = earlier.get(kind);
+  const restored = before && (kind === "noul" || write(labelsOf(before)) === write(labels)) ? before : new Pairs();
   question.set("type", kind);
-  question.set("criteria", kind === "noul" ? undefined : labels);
-  for (const key of ["labels", "option_order", "aggregate"]) question.set(key, undefined);
+  question.set("criteria", restored.get("criteria") ?? (kind === "noul" ? undefined : labels));
+  for (const key of ["labels", "option_order", "aggregate"]) question.set(key, restored.get(key));
 }
 
 function list(question) {
@@ -119,18 +130,20 @@ function list(question) {
   }
 
   function line(row) {
-    const cell = (label, column) =>
-      input(label, row[column], (text) => {
+    function cell(label, column, more) {
+      function set(text) {
         row[column] = text;
         store();
-      });
+      }
+      return input(label, row[column], set, more);
+    }
     function remove() {
       rows.splice(rows.indexOf(row), 1);
       store();
       changed(true);
       made.remove();
     }
-    const cells = isChoice ? [cell("Option", 0), cell("It means…", 1)] : [cell("Level", 0)];
+    const cells = isChoice ? [cell("Option", 0), cell("It means…", 1, DESCRIPTION)] : [cell("Level", 0)];
     const made = fields(...cells, button("×", remove, { ariaLabel: `Remove this ${noun}` }));
     return made;
   }
@@ -151,10 +164,12 @@ function list(question) {
 
 function sides(question) {
   const criteria = question.get("criteria") ?? new Pairs();
-  const side = (key, label) =>
-    input(label, criteria.get(key), (text) => {
+  function side(key, label) {
+    function set(text) {
       criteria.set(key, text || undefined);
       question.set("criteria", criteria.pairs.length ? criteria : undefined);
-    });
+    }
+    return input(label, criteria.get(key), set, DESCRIPTION);
+  }
   return fields(side("true", "Yes means…"), side("false", "No means…"));
 }

@@ -1,19 +1,26 @@
 // Open the page, run a call, and say how it stands: waiting, failed, answered or out of date.
 import { explained, FieldError, readCall } from "./call.js";
 import { drawCode } from "./code.js";
-import { $ } from "./dom.js";
-import { editor, fillBlanks, offer, pointAt } from "./editor.js";
+import { $, button } from "./dom.js";
+import { editor, fillBlanks, inForm, offer, pointAt } from "./editor.js";
 import { highlight } from "./evidence.js";
 import { drawResult, summary } from "./results.js";
 import * as server from "./server.js";
 import * as work from "./work.js";
 
 const TICK_MS = 400; // a quicker call shows no progress
+const error = $("error");
 let running; // the AbortController of what the page is waiting for
 let answered; // the work whose result is shown
 let afterUnlock, connected;
 
 const say = (text) => ($("status").textContent = text);
+
+/** An error about a field is shown beside that field, so it is also brought back. */
+function hideError() {
+  error.hidden = true;
+  $("stale").before(error);
+}
 
 async function connect(signal) {
   const setup = await server.describe(signal, () => say("The models are loading…"));
@@ -34,7 +41,7 @@ async function run(signal) {
   say("Running…");
   const setup = await connect(signal);
   const typed = work.current();
-  const call = readCall(typed);
+  const call = readCall(typed, inForm());
   say("Running…");
   const started = performance.now();
   const result = await server.ask(explained(call), signal);
@@ -54,12 +61,12 @@ async function perform(action) {
     $("waiting").hidden = false;
   }, TICK_MS);
   $("output").ariaBusy = "true";
-  $("error").hidden = true;
+  hideError();
   try {
     await action(own.signal);
-  } catch (error) {
-    if (!own.signal.aborted) fail(error, action);
-    else if (running === own) say("Cancelled.");
+  } catch (failure) {
+    if (!own.signal.aborted) fail(failure, action);
+    else if (running === own && !work.isErased) say("Cancelled.");
   }
   clearInterval(ticking);
   if (running !== own) return;
@@ -68,18 +75,22 @@ async function perform(action) {
   markStale();
 }
 
-function fail(error, action) {
+function fail(failure, action) {
   answered = undefined;
   say("");
-  if (error.status === 401) {
+  if (failure.status === 401) {
     afterUnlock = action;
-    $("locked").textContent = error.message;
+    $("locked").textContent = failure.message;
     $("unlock").hidden = false;
     return $("key").focus();
   }
-  $("error").textContent = error.message.replace(/^question /, "Question ");
-  $("error").hidden = false;
-  if (error instanceof FieldError) pointAt(error);
+  error.textContent = failure.message.replace(/^question /, "Question ");
+  error.hidden = false;
+  if (failure instanceof FieldError) pointAt(failure, error);
+  if (failure.type === "unknown_question") {
+    const relearn = button("Use those", () => [$("relearn"), $("run")].forEach((step) => step.click()));
+    error.replaceChildren("This model answers only the questions that it learned, worded as it learned them. ", relearn);
+  }
 }
 
 function markStale() {
@@ -91,11 +102,21 @@ function markStale() {
   if (stale || !answered) highlight();
 }
 
+/** They quote the text. */
+function forgetAnswers() {
+  running?.abort();
+  answered = undefined;
+  for (const id of ["status", "answers", "rows", "python", "curl", "typescript"]) $(id).replaceChildren();
+  hideError();
+}
+
 $("run").addEventListener("click", () => {
   perform(run);
   $("output").scrollTop = 0;
   // On a small screen the result lies below the request.
-  if ($("output").offsetLeft === $("ask").offsetLeft) $("output").scrollIntoView();
+  if ($("output").offsetLeft !== $("ask").offsetLeft) return;
+  $("output").focus({ preventScroll: true });
+  $("output").scrollIntoView();
 });
 addEventListener("keydown", (event) => {
   if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) $("run").click();
@@ -103,16 +124,15 @@ addEventListener("keydown", (event) => {
 $("cancel").addEventListener("click", () => running.abort());
 $("unlock").addEventListener("submit", (event) => {
   event.preventDefault();
+  if (!$("key").value.trim()) return; // as after a second Enter, while the key is being tried
   server.useKey($("key").value);
   $("key").value = $("locked").textContent = "";
   perform(afterUnlock);
 });
-$("clear").addEventListener("click", () => {
-  running.abort();
-  [answered, $("error").hidden] = [undefined, true];
-  say("Cleared, and erased from this browser. Undo brings it back until you leave the page.");
+editor.addEventListener("redraw", () => $("form").contains(error) && hideError());
+editor.addEventListener("change", () => {
+  if (work.isErased) forgetAnswers();
   markStale();
 });
-editor.addEventListener("change", markStale);
 editor.addEventListener("example", () => perform(run));
 perform(open);

@@ -39,18 +39,21 @@ function card({ id, question, answer, span }, result, typed, setup) {
   const wording = question.get("instructions") || setup.instructions[answer.type];
   const notes = [
     KINDS[answer.type],
-    "confidence" in answer && `confidence ${answer.confidence.toFixed(2)}`,
+    "x_answer_confidence" in answer && `answer confidence ${answer.x_answer_confidence.toFixed(2)}`,
+    answer.type === "score" && `score ${answer.score.toFixed(2)}, counting levels from 0`,
     `by ${shortName(answer.x_model ?? result.model)}`,
   ];
   const cautions = [
     answer.x_out_of_scope && "This is unlike the texts that the model learned from.",
+    answer.x_low_confidence && !answer.x_out_of_scope && "The model abstains: it is not sure enough of this answer.",
     result.usage.cut_questions?.includes(id) && "The question was too long, and was cut.",
   ];
-  const verdict = answer.x_out_of_scope ? `out of scope (leans to ${headline(answer)})` : headline(answer);
+  const doubt = (answer.x_out_of_scope && "out of scope") || (answer.x_low_confidence && "unsure");
+  const verdict = doubt ? `${doubt} (leans to ${headline(answer)})` : headline(answer);
   const title = element("h2", {}, name(id), ": ", element("strong", {}, name(verdict)));
   return element(
     "article",
-    { className: answer.x_out_of_scope ? "doubted" : "" },
+    { className: doubt ? "doubted" : "" },
     element("div", { className: "row" }, title, element("small", {}, notes.filter(Boolean).join(" · "))),
     element("p", { className: "wording", dir: "auto" }, typeof wording === "string" ? wording : write(wording)),
     ...cautions.map((text) => text && element("p", { className: "caution" }, text)),
@@ -62,7 +65,8 @@ function card({ id, question, answer, span }, result, typed, setup) {
 function headline(answer) {
   if (answer.type === "choice") return answer.choice;
   if (answer.type === "noul") return answer.noul >= 0.5 ? "yes" : "no";
-  return `${answer.score.toFixed(2)} on a scale of 0 to ${Object.keys(answer.legend).length - 1}`;
+  const [[likeliest]] = Object.entries(answer.probabilities).sort((a, b) => b[1] - a[1]);
+  return answer.legend[likeliest];
 }
 
 function bars(answer) {
@@ -70,7 +74,7 @@ function bars(answer) {
   const shares = Object.entries(answer.probabilities);
   if (answer.type === "score") {
     const top = Math.max(...Object.values(answer.probabilities));
-    return shares.map(([level, share]) => bar(`${level} ${answer.legend[level]}`, share, share === top));
+    return shares.map(([level, share]) => bar(answer.legend[level], share, share === top));
   }
   shares.sort((a, b) => b[1] - a[1]);
   const rest = shares.length > MOST_BARS + 1 ? shares.splice(MOST_BARS) : [];

@@ -1,14 +1,14 @@
 // Calls to the server, with each way of failing put into words.
-import { attempt } from "./work.js";
+import { attempt } from "./storage.js";
 
 const KEY_ITEM = "laya-mlx.key"; // in sessionStorage, which ends with the tab
 const POLL_MS = 500;
 let key = attempt(() => sessionStorage.getItem(KEY_ITEM)) ?? "";
 
 export class ServerError extends Error {
-  constructor(message, status) {
+  constructor(message, status, type) {
     super(message);
-    this.status = status;
+    Object.assign(this, { status, type });
   }
 }
 
@@ -46,7 +46,7 @@ async function request(path, options) {
   if (response.ok && (body?.answers || body?.examples)) return body;
   const message = Array.isArray(body?.detail) ? body.detail.map(problem).join("\n") : body?.detail?.message;
   if (!message) throw foreign(response);
-  throw response.status === 401 ? locked() : new ServerError(message, response.status);
+  throw response.status === 401 ? locked() : new ServerError(message, response.status, body.detail[0]?.type);
 }
 
 function locked() {

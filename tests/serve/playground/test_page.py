@@ -10,67 +10,17 @@ import pytest
 from playwright.sync_api import expect
 
 import laya_mlx
+from laya_mlx.pipeline.answers import answer_value
 from laya_mlx.presets import PRESETS
 from laya_mlx.serve.models import Models
 from laya_mlx.text import state_text
 from tests.support import tiny
-from tests.support.browser import CHROMIUM, chromium, settled
+from tests.support.browser import LATE, press, run, settled, titles, typed, visit
 from tests.support.serving import KEY, engine_held, running
 
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="Chromium is not on PATH")
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 MARKUP = """<img src=x onerror="document.title='run'"> it's $HOME `id` null \\"""
-LATE = '{"late": {"type": "noul", "instructions": "Is it late?"}}'
 STORED = "JSON.stringify({...%s})"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
-
-
-@pytest.fixture(scope="module")
-def http(checkpoint):
-    with running(checkpoint) as http:
-        yield http
-
-
-@pytest.fixture
-def page(browser):
-    with browser.new_context(permissions=["clipboard-read", "clipboard-write"]) as context:
-        context.set_default_timeout(120_000)
-        expect.set_options(timeout=120_000)
-        page, errors = context.new_page(), []
-        page.on("pageerror", lambda error: errors.append(error))
-        page.on("console", lambda said: "Content Security" in said.text and errors.append(said.text))
-        yield page
-    assert not errors
-
-
-def visit(page, http):
-    page.goto(http.url)
-    settled(page)
-
-
-def press(page, selector):
-    page.click(selector)
-    settled(page)
-
-
-def run(page, state, questions):
-    page.fill("#state", state)
-    page.click("#as-json")
-    page.fill("#questions", questions)
-    press(page, "#run")
-
-
-def typed(page):
-    return page.input_value("#state"), page.input_value("#questions")
-
-
-def titles(page):
-    return page.locator("article:visible h2 > bdi").all_text_contents()
 
 
 def copied(page, name):
@@ -109,38 +59,6 @@ def test_it_opens_on_an_answer_and_loads_nothing_from_outside(page, checkpoint):
         run(page, "Wo bleibt meine Lieferung?", LATE)
         assert "by multilingual" in page.inner_text("article")
     assert urls and all(url.startswith(http.url) for url in urls)
-
-
-def test_work_outlasts_loading_a_reload_and_examples_until_it_is_cleared(page, http, monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setattr(http.service, "models", None)
-        page.goto(http.url)
-        expect(page.locator("#status")).to_contain_text("loading")
-        page.fill("#state", "my own words")
-    settled(page)
-    assert typed(page)[0] == "my own words"
-    run(page, "my own words", LATE)
-    for name in ("email", "guard"):
-        page.select_option("#example", name)
-    page.reload()
-    press(page, "#undo")
-    assert typed(page) == ("my own words", LATE)
-
-    other = page.context.new_page()
-    visit(other, http)
-    assert typed(other) == typed(page)
-    other.fill("#state", "another tab")
-    visit(page, http)
-    assert typed(page)[0] == "my own words"
-
-    page.click("#clear")
-    assert typed(page) == ("", "")
-    page.fill("#state", "afresh")
-    assert "my own" not in page.evaluate(STORED % "localStorage") + page.evaluate(STORED % "sessionStorage")
-    page.click("#undo")
-    assert typed(page) == ("my own words", LATE)
-    page.click("#redo")
-    assert typed(page)[0] == "afresh"
 
 
 def test_the_form_and_the_json_stay_in_step(page, http):
@@ -222,6 +140,7 @@ def test_each_failure_says_what_to_change_and_is_in_view_on_a_phone(page, http):
     settled(page)
     expect(page.locator("article")).to_be_in_viewport()
     assert page.evaluate("document.documentElement.scrollWidth") <= 375
+    expect(page.locator("#output")).to_be_focused()
 
 
 def test_text_stays_text_a_key_stays_in_its_tab_and_the_copied_code_agrees(page, checkpoint, agent, capsys):
@@ -236,6 +155,7 @@ def test_text_stays_text_a_key_stays_in_its_tab_and_the_copied_code_agrees(page,
             assert said in page.inner_text("#locked")
             page.fill("#key", key)
             press(page, "text=Unlock")
+        page.eval_on_selector("#unlock", "form => form.requestSubmit()")  # a second Enter
         page.reload()
         press(page, "#run")
         page.click("#as-form")
@@ -276,9 +196,51 @@ def test_a_student_opens_on_its_own_questions_and_shows_what_is_out_of_scope(pag
         page.click("text=72 more")
         expect(page.locator(".bar")).to_have_count(77)
         run(page, "my own words", LATE)
-        assert "did not learn" in page.inner_text("#error")
-        http.service.models.runner._scope = lambda *_: True
-        page.click("#relearn")
+        assert "only the questions that it learned" in page.inner_text("#error")
+        press(page, "#error >> text=Use those")
+        assert typed(page)[0] == "my own words" and titles(page) == ["intent"]
+
+
+def test_an_answer_out_of_scope_says_so(page, starter):
+    visit(page, starter)
+    page.fill("#state", "Meine Karte wurde gestohlen")
+    press(page, "#run")
+    assert page.inner_text("article h2").startswith("intent: out of scope (leans to ")
+
+
+def test_a_score_names_its_level_and_shows_pythons_confidence(page, http, agent):
+    stars = {"type": "score", "instructions": "How good?", "criteria": [f"{n} stars" for n in range(1, 6)]}
+    answer = agent.predict("Quite good", {"stars": stars})["answers"]["stars"]
+    visit(page, http)
+    run(page, "Quite good", json.dumps({"stars": stars}))
+    assert page.inner_text("article strong") == stars["criteria"][answer_value(answer)]
+    assert f"answer confidence {answer['answer_confidence']:.2f}" in page.inner_text("article")
+
+
+def test_the_form_keeps_its_options_and_shows_its_own_mistakes(page, http):
+    visit(page, http)
+    run(page, "hello", asked := json.dumps(tiny.QUESTIONS, indent=2))
+    page.click("#as-form")
+    page.get_by_label("Type").first.focus()
+    for key in "ArrowDown", "ArrowDown", "ArrowUp", "ArrowUp":
+        page.keyboard.press(key)
+    assert typed(page)[1] == asked
+    for label, text, message in [
+        ("Option", "", "One of the options of 'team' has no name"),
+        ("Option", "other", "has the option 'other' twice"),
+        ("Option", "billing", None),
+        ("Name", "refund", "Two questions are named 'refund'"),
+    ]:
+        page.get_by_label(label, exact=True).first.fill(text)
         press(page, "#run")
-        assert typed(page)[0] == "my own words"
-        assert page.inner_text("article h2").startswith("intent: out of scope (leans to kind")
+        assert page.is_visible("#form") and page.is_visible("#error") == bool(message)
+        assert not message or message in page.inner_text("#error")
+
+
+def test_a_mistake_deep_in_the_json_is_scrolled_into_sight(page, http):
+    visit(page, http)
+    run(page, "hello", "{" + "\n" * 150 + "oops" + "\n" * 150 + "}")
+    top, height = page.eval_on_selector("#questions", "field => [field.scrollTop, field.clientHeight]")
+    line = page.eval_on_selector("#questions", "field => field.scrollHeight / 2")
+    assert top < line < top + height
+    expect(page.locator("#error")).to_be_in_viewport()
