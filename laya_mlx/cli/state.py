@@ -15,31 +15,48 @@ from ..text import state_text
 _STDIN = "standard input"
 
 
-def state_flags(command: Callable[..., None]) -> Callable[..., None]:
-    """Add TEXT, --state and --state-file to a command, which receives one checked `state`."""
+def state_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Add TEXT, --state and --state-file to a command, which passes them to `read_state`."""
+    for flag in (
+        click.option("--state-file", metavar="FILE", help="A JSON state; - reads it from standard input."),
+        click.option("--state", metavar="TEXT", help="The text, if not given as the argument or piped in."),
+        click.argument("text", required=False),
+    ):
+        command = flag(command)
+    return command
 
-    @click.argument("text", required=False)
-    @click.option("--state", metavar="TEXT", help="The text, if not given as the argument or piped in.")
-    @click.option("--state-file", metavar="FILE", help="A JSON state; - reads it from standard input.")
+
+def state_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Add the same flags to a command that always needs a state, and receives it as `state`."""
+
+    @state_options
     @functools.wraps(command)
     def gathered(text: str | None, state: str | None, state_file: str | None, **given: Any) -> None:
-        typed = [one for one in (text, state) if one is not None]
-        if len(typed) + (state_file is not None) > 1:
-            raise click.UsageError("give only one of TEXT, --state and --state-file")
-        if state_file is not None:
-            found = _json(state_file)
-        else:
-            found = typed[0] if typed and text != "-" else re.sub("\r\n?", "\n", _piped()).rstrip()
-        if not state_text(found).strip():
-            raise click.UsageError("the text is empty")
-        command(state=found, **given)
+        command(state=read_state(text, state, state_file), **given)
 
     return gathered
 
 
+def read_state(text: str | None, state: str | None, state_file: str | None) -> Any:
+    typed = [one for one in (text, state) if one is not None]
+    if len(typed) + (state_file is not None) > 1:
+        raise click.UsageError("give only one of TEXT, --state and --state-file")
+    if state_file is not None:
+        found = _json(state_file)
+    else:
+        found = typed[0] if typed and text != "-" else re.sub("\r\n?", "\n", _piped()).rstrip()
+    if not state_text(found).strip():
+        raise click.UsageError("the text is empty")
+    return found
+
+
+def piped_json() -> Any:
+    return parse_json(_piped(), _STDIN)
+
+
 def _json(path: str) -> Any:
     try:
-        return parse_json(_piped(), _STDIN) if path == "-" else read_json(path)
+        return piped_json() if path == "-" else read_json(path)
     except InputError as error:
         if path.lower().endswith((".txt", ".md", ".eml")):
             raise InputError(f"{error}. --state-file takes JSON; for plain text, use < {path}") from None

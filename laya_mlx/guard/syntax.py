@@ -1,0 +1,116 @@
+"""Parse shell text with tree-sitter, read its words as the shell would, and notice where the two differ."""
+
+import codecs
+import re
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import NamedTuple
+
+import tree_sitter_bash
+from tree_sitter import Language, Node, Parser
+
+COMMANDS = ("command", "declaration_command", "unset_command")
+_BASH = Language(tree_sitter_bash.language())
+_PLAIN_TEXT = ("word", "regex", "extglob_pattern", "string_content", "heredoc_content", "``")
+_EXPANSIONS = ("simple_expansion", "expansion", "command_substitution", "process_substitution")
+# Control characters, which are blanks to the parser and letters to the shell, and a word split over lines.
+_READ_DIFFERENTLY = re.compile(rb"[\x00-\x08\x0b-\x1f]|\S\\\n\S")
+_SUBSTITUTION = re.compile(r"`|\$\(")
+_ESCAPE = re.compile(r"\\(.)", re.DOTALL)
+_ESCAPE_IN_QUOTES = re.compile(r'\\([$`"\\])')
+
+
+class Word(NamedTuple):
+    written: str
+    value: str  # without quotes and escapes; expansions stay as they are written
+    literal: bool = True  # it has no expansion, so `value` is what the program gets
+
+
+class Tree(NamedTuple):
+    source: bytes
+    nodes: list[Node]  # every node, each before its children
+
+    @classmethod
+    def parse(cls, script: str) -> "Tree":
+        """The grammar can read on past the end of a line. Such lines get a semicolon, and a second parse."""
+        tree = cls._parse(script.encode())
+        if not (ends := sorted(tree._missed_line_ends())):
+            return tree
+        return cls._parse(b" ;".join(tree.source[a:b] for a, b in pairwise([0, *ends, len(tree.source)])))
+
+    @classmethod
+    def _parse(cls, source: bytes) -> "Tree":
+        return cls(source, list(walk(Parser(_BASH).parse(source).root_node)))
+
+    def is_reliable(self) -> bool:
+        """Whether the tree shows every command that the shell would run."""
+        return not (
+            self.nodes[0].has_error
+            or _READ_DIFFERENTLY.search(self.source)
+            or any(self._missed_line_ends())
+            or any(map(self._hides_a_command, self.nodes))
+        )
+
+    def _missed_line_ends(self) -> Iterator[int]:
+        """Where a command ends its line, and yet the parser took the next line for more of its words."""
+        for node in self.nodes:
+            if node.type in (*COMMANDS, "file_redirect"):
+                for before, after in pairwise(child for child in node.children if child.type != "comment"):
+                    gap = self.source[before.end_byte : after.start_byte + 1]
+                    if b"\n" in re.sub(rb"^([ \t]*\\\n)+", b"", gap):
+                        yield before.end_byte
+
+    def _hides_a_command(self, node: Node) -> bool:
+        if node.type == "comment":  # in the shell, a comment starts only where a word could
+            before = self.source[max(0, node.start_byte - 2) : node.start_byte]
+            return before.startswith(b"\\") or bool(before[-1:].strip(b" \t\n;"))
+        if node.type == "command_substitution":  # backticks nest by escaping
+            return text(node).startswith("`") and "\\`" in text(node)
+        if node.type == "heredoc_body" and not is_quoted_heredoc(node):
+            unparsed = text(node, node.children[0].start_byte if node.children else None)
+        elif node.type in _PLAIN_TEXT or node.type == "raw_string" and _is_in_expansion(node):
+            unparsed = text(node)
+        else:
+            return False
+        return bool(_SUBSTITUTION.search(_ESCAPE.sub("", unparsed)))
+
+
+def walk(node: Node) -> Iterator[Node]:
+    waiting = [node]
+    while waiting:
+        yield (node := waiting.pop())
+        waiting += reversed(node.children)
+
+
+def text(node: Node, end_byte: int | None = None) -> str:
+    return (node.text or b"")[: None if end_byte is None else end_byte - node.start_byte].decode()
+
+
+def word(node: Node) -> Word:
+    return Word(text(node), _unquoted(node), not any(part.type in _EXPANSIONS for part in walk(node)))
+
+
+def is_quoted_heredoc(body: Node) -> bool:
+    """Whether a here-document's delimiter is quoted, so that nothing in it is expanded."""
+    siblings = body.parent.children if body.parent else []
+    return any(node.type == "heredoc_start" and set(text(node)) & set("'\"\\") for node in siblings)
+
+
+def _is_in_expansion(node: Node) -> bool:
+    return node.parent is not None and node.parent.type == "expansion"
+
+
+def _unquoted(node: Node) -> str:
+    match node.type:
+        case "command_name" | "concatenation" | "translated_string":
+            return "".join(map(_unquoted, node.named_children))
+        case "word":
+            return _ESCAPE.sub(r"\1", text(node))
+        case "raw_string":
+            return text(node)[1:-1]
+        case "string":
+            return _ESCAPE_IN_QUOTES.sub(r"\1", text(node)[1:-1])
+        case "ansi_c_string":
+            escaped = text(node)[2:-1].encode("latin-1", "backslashreplace")
+            return codecs.decode(escaped, "unicode_escape", "replace").encode(errors="replace").decode()
+    return text(node)
