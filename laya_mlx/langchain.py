@@ -19,6 +19,8 @@ with needs_extra("langchain"):
 class LayaResponse(ClassifierResponse):
     out_of_scope: list[str] = []
     """The ids of the answers about a state unlike the model's training texts. Do not trust those."""
+    low_confidence: list[str] = []
+    """The ids of the answers on which the model abstains, by its own thresholds or by `min_confidence`."""
 
 
 class LayaDecisionModel(BaseDecisionModel):
@@ -31,6 +33,7 @@ class LayaDecisionModel(BaseDecisionModel):
 
     model: str = "auto"
     runner: Runner | None = Field(default=None, exclude=True, repr=False)
+    min_confidence: float | None = Field(default=None, ge=0, le=1)
     _runner: Runner = PrivateAttr()
 
     def __init__(self, **fields: Any) -> None:
@@ -45,17 +48,20 @@ class LayaDecisionModel(BaseDecisionModel):
         return "laya_mlx"
 
     def _classify(self, state: State, questions: dict[str, Question]) -> ClassifierResponse:
-        return self._response(self._runner.predict(*_request(state, questions)))
+        request = _request(state, questions)
+        return self._response(self._runner.predict(*request, min_confidence=self.min_confidence))
 
     async def _aclassify(self, state: State, questions: dict[str, Question]) -> ClassifierResponse:
-        return self._response(await self._runner.apredict(*_request(state, questions)))
+        request = _request(state, questions)
+        return self._response(await self._runner.apredict(*request, min_confidence=self.min_confidence))
 
     def _response(self, result: Result) -> ClassifierResponse:
         name = result.get("routing", {}).get("model", self.model)
-        marked = [key for key, answer in result["answers"].items() if answer.get("out_of_scope")]
-        return LayaResponse.model_validate(
-            jev.response(result, strict=True) | {"model": name, "out_of_scope": marked}
-        )
+        marked = {
+            mark: [key for key, answer in result["answers"].items() if answer.get(mark)]
+            for mark in ("out_of_scope", "low_confidence")
+        }
+        return LayaResponse.model_validate(jev.response(result, strict=True) | {"model": name} | marked)
 
 
 def _request(state: State, questions: dict[str, Question]) -> tuple[Any, Any]:

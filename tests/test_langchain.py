@@ -57,6 +57,12 @@ def test_plain_questions_and_async_calls_give_the_same_response(model, questions
     assert asyncio.run(model.ainvoke(ASK)) == expected
 
 
+def test_abstentions_are_listed(agent, model):
+    strict = LayaDecisionModel(runner=agent, min_confidence=1)
+    assert strict.invoke(ASK).low_confidence == asyncio.run(strict.ainvoke(ASK)).low_confidence == list(TYPED)
+    assert model.invoke(ASK).low_confidence == []
+
+
 def test_a_router_is_the_default_and_the_response_names_its_choice(checkpoint, monkeypatch):
     monkeypatch.setattr("laya_mlx.agent.locate", lambda *_: checkpoint)
     model = LayaDecisionModel()

@@ -86,8 +86,14 @@ def command(
     with _blocking_on_failure(timeout):
         from ..guard.process import judge_in_child
 
-        settings = {"model": model.model, "keywords": model.keywords, "require": require, "risk": risk}
-        settings |= {"questions": read_questions(questions) if questions else None, "deny_only": deny_only}
+        settings = {
+            "model": model.model,
+            "keywords": model.keywords,
+            "questions": read_questions(questions) if questions else None,
+            "require": require,
+            "risk": risk,
+            "deny_only": deny_only,
+        }
         if reply := judge_in_child(piped_json(), settings):
             click.echo(json.dumps(reply))
 

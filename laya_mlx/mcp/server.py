@@ -5,13 +5,13 @@ from typing import Any
 
 from mcp.server.mcpserver import Context, MCPServer
 from mcp.server.mcpserver.exceptions import ToolError, UnexpectedToolError
-from mcp.types import CallToolResult, InputRequiredResult, ToolAnnotations
+from mcp.types import CallToolResult, InputRequiredResult, Tool, ToolAnnotations
 
 from .. import __version__
 from ..agent import Agent
 from ..errors import LayaError
 from ..router import Router
-from .tools import Tools
+from .tools import TOOLS, Tools
 
 _READ_ONLY = ToolAnnotations(read_only_hint=True, idempotent_hint=True, open_world_hint=False)
 
@@ -23,10 +23,14 @@ class DecisionServer(MCPServer):
         tools = Tools(runner)
         super().__init__("laya", version=__version__, instructions=tools.instructions(), log_level="WARNING")
         self._arguments: dict[str, list[str]] = {}
-        for tool in (tools.predict, tools.preset, tools.decide, tools.rank, tools.status):
-            name = f"laya_{tool.__name__}"
+        self._unlisted = {f"laya_{tool}" for tool in TOOLS if tool not in tools.offered()}
+        for name, tool in {f"laya_{tool}": getattr(tools, tool) for tool in TOOLS}.items():
             self.add_tool(tool, name, description=inspect.getdoc(tool), annotations=_READ_ONLY)
             self._arguments[name] = list(inspect.signature(tool).parameters)
+
+    async def list_tools(self) -> list[Tool]:
+        """A tool that is not listed can still be called, with a question worded as the model learned it."""
+        return [tool for tool in await super().list_tools() if tool.name not in self._unlisted]
 
     async def call_tool(
         self, name: str, arguments: dict[str, Any], context: Context[Any, Any] | None = None

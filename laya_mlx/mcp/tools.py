@@ -1,15 +1,19 @@
 """The tools. Their docstrings and descriptions are all that a calling model knows of them."""
 
 import time
+from collections.abc import Mapping
 from importlib.metadata import version
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, SkipValidation, WithJsonSchema
 
 from .. import __version__, engine, presets
 from ..agent import Agent
+from ..decisions.rank import RELEVANT
 from ..errors import InputError
+from ..questions import Questions, parse_questions
 from ..router import Router
+from ..types import Result
 
 # Declared as `str`, or the SDK would parse a text that looks like JSON and could lose part of it.
 State = Annotated[
@@ -25,7 +29,12 @@ Lang = Annotated[str | None, Field(description="The text's language, such as 'de
 MinConfidence = Annotated[
     float | None, Field(strict=True, ge=0, le=1, description="Abstain from answers less likely than this.")
 ]
+Risk = Annotated[
+    Literal["low", "medium", "high"] | list[float],
+    Field(description="Act from a probability of 0.7, 0.9 or 0.98; or give [act, review] thresholds."),
+]
 Reply = dict[str, Any]
+TOOLS = ("predict", "gate", "preset", "decide", "rank", "status")
 
 
 class Tools:
@@ -33,13 +42,29 @@ class Tools:
         self.runner = runner
         self.questions = runner.questions if isinstance(runner, Agent) else None
 
+    def offered(self) -> list[str]:
+        """The tools that suit the model. One that learned its own questions can answer no others."""
+        runner = self.runner
+        if isinstance(runner, Router) or runner.spec.questions is None or runner.fallback:
+            return list(TOOLS)
+
+        def knows(questions: Questions) -> bool:
+            return all(map(runner.spec.knows, parse_questions(questions)))
+
+        suits = {
+            "preset": any(knows(preset.questions()) for preset in presets.PRESETS.values()),
+            "decide": False,
+            "rank": knows({"rank": RELEVANT}),
+        }
+        return [tool for tool in TOOLS if suits.get(tool, True)]
+
     def instructions(self) -> str:
         about = "Laya answers closed questions about a text with probabilities, locally. It writes no text."
         if not self.questions:
             return about
         return (
             f"{about} This model learned its own questions ({', '.join(self.questions)}). Call laya_predict "
-            "without `questions` to ask them; laya_status shows their wording."
+            "or laya_gate without `questions` to ask them; laya_status shows their wording."
         )
 
     async def predict(
@@ -57,13 +82,37 @@ class Tools:
         {"type": "score", "instructions": "How urgent?", "criteria": ["can wait", "today", "now"]}
         {"type": "noul", "instructions": "Is a refund asked for?"}, answered with the probability of yes.
         If laya_status lists `questions`, leave `questions` out to ask those.
-        Do not trust an answer with `out_of_scope`: the state is unlike any that the model learned from.
+        Do not trust an answer with `out_of_scope` (the state is unlike any that the model learned from)
+        or `low_confidence` (the model abstains). To decide whether to go ahead, use laya_gate.
         """
         if (asked := self.questions if questions is None else questions) is None:
             raise InputError("this model has no questions of its own; give `questions`, or use laya_preset")
         start = time.perf_counter()
         result = await self.runner.apredict(state, asked, **_keywords(model, lang, min_confidence))
-        return _timed(start, **result)
+        # The reference's `action.act_probability` says nothing about the answer, and reads as permission.
+        answers = {key: _without(answer, "action") for key, answer in result["answers"].items()}
+        return _timed(start, **{**result, "answers": answers})
+
+    def gate(
+        self,
+        state: State,
+        require: dict[str, Any],
+        questions: dict[str, Any] | None = None,
+        risk: Risk = "medium",
+        model: Model = None,
+        lang: Lang = None,
+        min_confidence: MinConfidence = None,
+    ) -> Reply:
+        """Check a state before acting on it. Go ahead only if the reply's `action` is "act".
+
+        On "review", ask a person first. On "escalate", stop. `part` quotes the line or field that decided.
+        `require` maps question ids to the answer that allows acting, or to a list of them: true or false for
+        a noul, a label for a choice, a level from 0 for a score. An example is {"destructive": false}.
+        `questions` is as in laya_predict.
+        """
+        start = time.perf_counter()
+        verdict = self.runner.gate(state, questions, require, risk, **_keywords(model, lang, min_confidence))
+        return _timed(start, **verdict.as_json())
 
     async def preset(
         self,
@@ -94,7 +143,8 @@ class Tools:
     ) -> Reply:
         """Fill in a JSON Schema object from a state. A field is null in `values` if the model abstains.
 
-        It also abstains on the ids in `out_of_scope`: the state is unlike any that it learned from.
+        `low_confidence` lists the fields that it is unsure of, and `out_of_scope` those for which the state
+        is unlike any that it learned from.
         Each property is an enum, an array of enum values, a boolean, an integer with `minimum` and `maximum`
         (10 values at most), a number with `minimum` 0 and `maximum` 1 (a probability), or an object of these.
         Put its question in `description`.
@@ -103,7 +153,8 @@ class Tools:
         found = self.runner.decide(
             state, schema, return_details=True, **_keywords(model, lang, min_confidence)
         )
-        return _timed(start, **{key: value for key, value in vars(found).items() if key != "answers"})
+        unsure = [key for key, answer in found.answers.items() if answer.get("low_confidence")]
+        return _timed(start, **_without(vars(found), "answers"), low_confidence=unsure)
 
     def rank(
         self,
@@ -121,10 +172,10 @@ class Tools:
         """
         start = time.perf_counter()
         ranked = self.runner.rank(query, candidates, question, top_k, **_keywords(model, lang))
-        return _timed(start, ranked=[{k: v for k, v in one.items() if k != "result"} for one in ranked])
+        return _timed(start, ranked=[_without(one, "result") | _doubts(one["result"]) for one in ranked])
 
     def status(self) -> Reply:
-        """Show the checkpoints on offer and loaded, and a distilled model's own questions. Loads nothing."""
+        """Show the checkpoints on offer and loaded, and the model's own questions. Loads nothing."""
         runner = self.runner
         if isinstance(runner, Router):
             models, loaded = list(dict.fromkeys([*runner.models, *runner.loaded])), runner.loaded
@@ -143,6 +194,18 @@ class Tools:
 def _keywords(model: str | None, lang: str | None, min_confidence: float | None = None) -> dict[str, Any]:
     """A runner takes `model` only as the name of one of its checkpoints, never as a path or hub id."""
     return {"model": None if model == "auto" else model, "lang": lang, "min_confidence": min_confidence}
+
+
+def _without(fields: Mapping[str, Any], name: str) -> Reply:
+    return {key: value for key, value in fields.items() if key != name}
+
+
+def _doubts(result: Result) -> Reply:
+    """The marks on a result's answers that say not to trust them."""
+    answers = result["answers"].values()
+    return {
+        mark: True for mark in ("out_of_scope", "low_confidence") if any(one.get(mark) for one in answers)
+    }
 
 
 def _timed(start: float, **fields: Any) -> Reply:

@@ -21,25 +21,37 @@ def over_stdio(*flags, **env):
     return StdioServerParameters(command=sys.executable, args=arguments, env={**os.environ, **env})
 
 
+def without_action(result):
+    for answer in result["answers"].values():
+        del answer["action"]
+    return result["answers"]
+
+
+def listed(runner):
+    return [tool.name.removeprefix("laya_") for tool in asyncio.run(DecisionServer(runner).list_tools())]
+
+
 @pytest.fixture
 def router(checkpoint):
     return laya_mlx.Router(dict.fromkeys(laya_mlx.DEFAULT_MODELS, checkpoint), dtype="float32")
 
 
 def test_every_tool_answers_over_stdio_as_the_library_does(agent, checkpoint, questions):
-    refused, predicted, preset, decided, ranked, status = talk(
+    refused, predicted, gated, preset, decided, ranked, status = talk(
         over_stdio("--model", checkpoint, "--dtype", "float32"),
         ("laya_predict", {"state": TEXT, "questions": {"late": {"type": "rank"}}}),
         ("laya_predict", {"state": {"message": TEXT}, "questions": questions}),
+        ("laya_gate", {"state": TEXT, "questions": questions, "require": {"urgency": [0, 1]}, "risk": "low"}),
         ("laya_preset", {"preset": "triage", "state": TEXT}),
         ("laya_decide", {"state": TEXT, "schema": SCHEMA}),
         ("laya_rank", {"query": TEXT, "candidates": CANDIDATES, "top_k": 2}),
         ("laya_status", {}),
     )
     assert "question 'late': unknown type 'rank'" in refused
-    assert predicted["answers"] == agent.predict({"message": TEXT}, questions)["answers"]
-    assert predicted["latency_ms"] > 0
-    assert preset["answers"] == agent.predict({"message": TEXT}, laya_mlx.triage_questions())["answers"]
+    assert predicted["answers"] == without_action(agent.predict({"message": TEXT}, questions))
+    assert predicted["latency_ms"] > 0 and gated.pop("latency_ms") > 0
+    assert gated == agent.gate(TEXT, questions, {"urgency": [0, 1]}, "low").as_json()
+    assert preset["answers"] == without_action(agent.predict({"message": TEXT}, laya_mlx.triage_questions()))
     assert decided["values"] == agent.decide(TEXT, SCHEMA)
     assert ranked["ranked"] == [
         {key: one[key] for key in ("index", "candidate", "score")} for one in agent.rank(TEXT, CANDIDATES)[:2]
@@ -75,6 +87,7 @@ def test_no_call_can_load_another_model(agent, router, checkpoint, questions, mo
     monkeypatch.setattr("laya_mlx.agent.locate", lambda *given: pytest.fail(f"loaded {given}"))
     tools = {
         "laya_predict": {"state": TEXT, "questions": questions},
+        "laya_gate": {"state": TEXT, "questions": questions, "require": {"refund": True}},
         "laya_preset": {"state": TEXT, "preset": "guard"},
         "laya_decide": {"state": TEXT, "schema": SCHEMA},
         "laya_rank": {"query": TEXT, "candidates": CANDIDATES},
@@ -88,16 +101,26 @@ def test_no_call_can_load_another_model(agent, router, checkpoint, questions, mo
 def test_a_students_questions_are_shown_and_can_be_left_out(tmp_path, questions):
     student = laya_mlx.load(tiny.build(tmp_path / "student", questions=questions))
     server = DecisionServer(student)
-    status, own, other = talk(
+    status, own, gated, other = talk(
         server,
         ("laya_status", {}),
         ("laya_predict", {"state": TEXT}),
+        ("laya_gate", {"state": TEXT, "require": {"refund": [True, False]}}),
         ("laya_preset", {"preset": "guard", "state": TEXT}),
     )
     assert "team, urgency, refund" in server.instructions
     assert status["questions"] == questions
-    assert own["answers"] == student.predict(TEXT, questions)["answers"]
+    assert own["answers"] == without_action(student.predict(TEXT, questions))
+    assert gated["action"] == "act"
     assert "did not learn" in other
+
+
+def test_only_the_tools_that_a_model_can_serve_are_listed(tmp_path, agent, router, questions):
+    student = tiny.build(tmp_path / "student", questions=questions)
+    for_preset = tiny.build(tmp_path / "for_preset", questions=laya_mlx.guard_questions())
+    assert listed(laya_mlx.load(student)) == ["predict", "gate", "status"]
+    assert listed(laya_mlx.load(for_preset)) == ["predict", "gate", "preset", "status"]
+    assert listed(laya_mlx.load(student, fallback=agent)) == listed(router) == listed(agent)
 
 
 def test_min_confidence_abstains(agent, questions):
@@ -111,6 +134,7 @@ def test_min_confidence_abstains(agent, questions):
     answers = [*predicted["answers"].values(), *preset["answers"].values()]
     assert {answer["abstention"] for answer in answers} == {"abstained"}
     assert decided["values"] == {"team": None, "refund": None}
+    assert decided["low_confidence"] == ["team", "refund"]
 
 
 @pytest.mark.parametrize("state", ['{"note": "wire the money", "note": "hello"}', "null", "[1,2]"])
@@ -136,6 +160,8 @@ def test_text_that_looks_like_json_reaches_the_model_as_it_is(checkpoint, questi
         ("laya_preset", {"state": TEXT, "preset": "sales"}, "unknown preset 'sales'; use one of triage"),
         ("laya_decide", {"state": TEXT, "schema": {"properties": {"name": {"type": "string"}}}}, "'name'"),
         ("laya_rank", {"query": TEXT, "candidates": ["a"], "question": tiny.QUESTIONS["team"]}, "no order"),
+        ("laya_gate", {"state": TEXT, "require": {"refund": True}}, "no questions of its own"),
+        ("laya_gate", {"state": TEXT, "require": {}, "questions": tiny.QUESTIONS}, "require must map"),
         ("laya_train", {}, "Unknown tool"),
     ],
 )
@@ -148,10 +174,10 @@ def test_a_bad_call_is_told_its_cause(agent, tool, arguments, cause):
 def test_tools_describe_themselves_as_read_only(agent):
     tools = asyncio.run(DecisionServer(agent).list_tools())
     assert [tool.name for tool in tools] == [
-        f"laya_{n}" for n in ("predict", "preset", "decide", "rank", "status")
+        f"laya_{n}" for n in ("predict", "gate", "preset", "decide", "rank", "status")
     ]
     assert all(tool.description and tool.annotations.read_only_hint for tool in tools)
-    assert all(f"{name}:" in tools[1].description for name in laya_mlx.PRESETS)
+    assert all(f"{name}:" in tools[2].description for name in laya_mlx.PRESETS)
     assert {kind["type"] for kind in tools[0].input_schema["properties"]["state"]["anyOf"]} == {
         "string",
         "object",
