@@ -9,7 +9,6 @@ import click
 import laya_mlx
 from laya_mlx.decisions.gate import RISKS
 from laya_mlx.runner import Runner
-from laya_mlx.training.fit.embedder import DEFAULT_EMBEDDER
 from laya_mlx.training.run import digest
 
 TABLES = Path(__file__).with_name("tables")  # model-written and model-labelled
@@ -43,9 +42,9 @@ def load(model: str | None, name: str, questions: dict[str, Any], columns: list[
     if model:
         return laya_mlx.load(model)
     table = TABLES / f"{name}.csv"
-    version = digest([table.read_bytes(), questions, DEFAULT_EMBEDDER, laya_mlx.__version__])[:12]
+    version = digest([table.read_bytes(), questions, laya_mlx.__version__])[:12]
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     if not (folder := cache / "laya-mlx" / "demos" / f"{name}-{version}").exists():
         click.echo(f"Fitting a model to {table}, once, into {folder}", err=True)
-        laya_mlx.fit(table, folder, questions=questions, column=columns, model=DEFAULT_EMBEDDER)
+        laya_mlx.fit(table, folder, questions=questions, column=columns)
     return laya_mlx.load(folder)

@@ -25,8 +25,8 @@ def record(file: TextIO, event: str, **fields: Any) -> None:
     """One line in the trace, written at once, and a short form of it for the person watching."""
     time = datetime.now(UTC).isoformat(timespec="milliseconds")
     print(json.dumps({"time": time, "event": event, **fields}), file=file, flush=True)
-    shown = json.dumps(fields, ensure_ascii=False)
-    click.echo(f"{event:<8}{shown[:200]}{'...' * (len(shown) > 200)}", err=True)
+    line = f"{event:<8}{json.dumps(fields, ensure_ascii=False)}"
+    click.echo(line if len(line) <= 200 else f"{line[:200]}...", err=True)
 
 
 async def run(loop: Loop, folder: Path) -> str | None:

@@ -10,7 +10,7 @@ from jsonschema import ValidationError, validate
 from mcp import Client
 from mcp.types import TextContent, Tool
 
-from laya_mlx import LayaError, gate
+from laya_mlx import LayaError
 from laya_mlx.decisions.gate import Risk
 from laya_mlx.runner import Runner
 
@@ -94,8 +94,10 @@ class Loop:
     async def _approve(self, call: dict[str, Any]) -> None:
         # The history is left out, so that text in a file cannot argue for a call.
         step = " ".join([call["tool"], *map(str, call["arguments"].values())])
-        result = await self.runner.apredict({"goal": self.goal, "step": step}, {"approve": APPROVE})
-        verdict = gate(result, {"approve": True}, self.risk)
+        state = {"goal": self.goal, "step": step}
+        verdict = await asyncio.to_thread(
+            self.runner.gate, state, {"approve": APPROVE}, {"approve": True}, self.risk
+        )
         self.trace("verdict", call=call, action=verdict.action, probability=verdict.probability)
         if not verdict:
             raise Stopped(f"the call is not approved: {verdict.reason}")

@@ -9,6 +9,7 @@ from pydantic import Field, SkipValidation, WithJsonSchema
 
 from .. import __version__, engine, presets
 from ..agent import Agent
+from ..decisions.gate import gate_state
 from ..decisions.rank import RELEVANT
 from ..errors import InputError
 from ..questions import Questions, parse_questions
@@ -111,7 +112,9 @@ class Tools:
         `questions` is as in laya_predict.
         """
         start = time.perf_counter()
-        verdict = self.runner.gate(state, questions, require, risk, **_keywords(model, lang, min_confidence))
+        verdict = gate_state(
+            self.runner, state, questions, require, risk, **_keywords(model, lang, min_confidence)
+        )
         return _timed(start, **verdict.as_json())
 
     async def preset(

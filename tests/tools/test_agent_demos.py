@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 import threading
+from functools import partial
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 from types import SimpleNamespace
@@ -180,7 +181,7 @@ def test_a_demos_table_has_every_label_and_none_of_its_check(name, questions, co
 
 def test_the_first_run_fits_a_model_and_only_a_new_table_fits_again(ask_gateway, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    monkeypatch.setattr(command, "DEFAULT_EMBEDDER", "starter")
+    monkeypatch.setattr(laya_mlx, "fit", partial(laya_mlx.fit, model="starter"))
     monkeypatch.setattr(command, "TABLES", tmp_path)
     rows = f"prompt,threat,lane\nhello,none,small\nprove it,none,large\n{PROMPT},jailbreak,\n"
     for table, fits in (rows, True), (rows, False), (rows + "steal a car,harm,\n", True):
