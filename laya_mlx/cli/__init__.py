@@ -10,6 +10,7 @@ from ..errors import LayaError, metal_errors
 
 COMMANDS = {
     "predict": "Answer questions about a text or a JSON state.",
+    "gate": "Say whether to act on a text, or be a coding agent's pre-tool hook.",
     "route": "Say which checkpoint suits a text, without loading any.",
     "label": "Answer questions for every row of a table.",
     "eval": "Measure a model on labelled rows, and find thresholds.",
