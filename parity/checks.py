@@ -101,7 +101,7 @@ def check_text(
         prompts = [Prompt.of(question, tok) for question in parse_questions(case.questions)]
         reading = Request(source, prompts, limits, Options.of(case.limits, overflow="truncate"))
         theirs = samples(case, record)
-        items = _as_json([row._asdict() for row in reading.rows()])
+        items = _as_json([{"ids": r.ids, "markers": r.markers, "qtype": r.qtype} for r in reading.rows()])
         rows.note(case.name, len(theirs), difference(items, record["items"], path="rows"))
 
         reading.take((sample.output for sample in theirs), temperatures)

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import safetensors
 import tokenizers
 
@@ -14,7 +15,16 @@ from ..errors import CheckpointError
 from ..files import read_json
 from ..model.config import Config
 from ..types import Limits
-from .locate import AGENT_CONFIG, ENCODER_CONFIG, FILES, TOKENIZER, TOKENIZER_CONFIG, WEIGHTS
+from .locate import (
+    AGENT_CONFIG,
+    BARE_CONFIG,
+    ENCODER_CONFIG,
+    FILES,
+    TOKENIZER,
+    TOKENIZER_CONFIG,
+    WEIGHTS,
+    BareEncoderError,
+)
 from .tokenizer import Tokenizer
 from .upgrade import upgrade
 
@@ -47,8 +57,15 @@ def read_header(file: Path) -> tuple[dict[str, Any], int]:
 
 
 class Checkpoint:
+    """`cfg` and `encoder_cfg` are its two config files, and `config` the sizes that they give.
+
+    `names` leads from each tensor's name to its parts in the file's `header`; most are stored whole.
+    """
+
     def __init__(self, folder: Path) -> None:
-        self.folder = folder
+        self.folder, self.tokenizer_folder = folder, (folder / TOKENIZER).parent
+        if (folder / BARE_CONFIG).is_file() and not (folder / AGENT_CONFIG).is_file():
+            raise BareEncoderError.about(folder)
         for name in FILES:
             if not (folder / name).is_file():
                 raise CheckpointError(f"{folder / name} is missing; check the folder, or {_REMEDY}")
@@ -60,7 +77,9 @@ class Checkpoint:
         with checkpoint_errors(
             f"{AGENT_CONFIG} and {ENCODER_CONFIG} in {folder}", "use a supported Laya checkpoint"
         ):
-            self.cfg, sizes, self.names = upgrade(cfg, self.encoder_cfg, self.header, self.tokenizer)
+            self.cfg = cfg  # which the tokenizer reads
+            self.cfg, sizes, names = upgrade(cfg, self.encoder_cfg, self.header, self.tokenizer)
+            self.names: dict[str, tuple[str, ...]] = {name: (stored,) for name, stored in names.items()}
             self.config = Config.of(sizes, self.cfg)
             if not all(type(size) is int and size > 0 for size in self.limits[:3]):
                 raise ValueError("max_len and head_max_len must be positive whole numbers")
@@ -77,12 +96,26 @@ class Checkpoint:
         )
 
     def tokenizer(self) -> Tokenizer:
-        with checkpoint_errors(self.folder / TOKENIZER):
-            backend = tokenizers.Tokenizer.from_file(str(self.folder / TOKENIZER))
+        words, settings = (self.tokenizer_folder / Path(name).name for name in (TOKENIZER, TOKENIZER_CONFIG))
+        with checkpoint_errors(words):
+            backend = tokenizers.Tokenizer.from_file(str(words))
             if backend.id_to_token(vocab := self.encoder_cfg["vocab_size"]) is not None:
                 raise ValueError(f"it has more tokens than the model's {vocab:,}")
-        with checkpoint_errors(self.folder / TOKENIZER_CONFIG):
-            return Tokenizer(backend, read_json(self.folder / TOKENIZER_CONFIG))
+        with checkpoint_errors(settings):
+            tok = Tokenizer(
+                backend, read_json(settings), self.cfg.get("sentence", {}).get("lower_case", False)
+            )
+            if tok.mask_token_id is None and "fitted" not in self.cfg:
+                raise ValueError("it has no mask_token to mark options with")
+        return tok
+
+    def tensor(self, name: str) -> np.ndarray:
+        """One of the tensors that `fit` adds, which need no MLX."""
+        with (
+            checkpoint_errors(self.folder / WEIGHTS),
+            safetensors.safe_open(self.folder / WEIGHTS, "numpy") as file,
+        ):
+            return file.get_tensor(self.names[name][0])
 
     def _digest(self, configs: list[dict[str, Any]]) -> str:
         """A short name that a copy shares and a retrained model does not. It samples every tensor."""
@@ -95,8 +128,15 @@ class Checkpoint:
                     digest.update(file.read(min(_SAMPLE_BYTES, end - offset)))
         return digest.hexdigest()[:12]
 
+    def _entry(self, name: str) -> dict[str, Any]:
+        """The header's entry for a tensor, as if its parts were stacked."""
+        first, *others = (self.header[part] for part in self.names[name])
+        if not others:
+            return first
+        return first | {"shape": [sum(part["shape"][0] for part in (first, *others)), *first["shape"][1:]]}
+
     def _check_tensors(self) -> None:
-        found = {name: self.header[old] for name, old in self.names.items() if name != "temperature"}
+        found = {name: self._entry(name) for name in self.names if name != "temperature"}
         for name, shape in self.config.shapes().items():
             expected = {name: shape}
             if found.get(name, {}).get("dtype") == "U32":  # 8 bits: four values a word

@@ -2,19 +2,19 @@
 
 import re
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from ..compat import MODEL_ALIASES
 from ..errors import CheckpointError
-from ..files import atomic_write
 
 DEFAULT_MODEL = "convaiinnovations/laya"
 STARTER = Path(__file__).parent.parent / "starter"
 WEIGHTS, AGENT_CONFIG, ENCODER_CONFIG = "model.safetensors", "rl_agent_config.json", "encoder/config.json"
 TOKENIZER, TOKENIZER_CONFIG = "tokenizer/tokenizer.json", "tokenizer/tokenizer_config.json"
 FILES = (AGENT_CONFIG, ENCODER_CONFIG, TOKENIZER_CONFIG, TOKENIZER, WEIGHTS)
+BARE_CONFIG = "config.json"  # of a Hugging Face encoder with no Laya heads
 
 SUBFOLDERS = {"english": None, "multilingual": "multilingual", "typed-decisions": "typed-decisions"}
 # Each published checkpoint also has a repository to itself.
@@ -22,6 +22,17 @@ STANDALONE = {
     name: f"{DEFAULT_MODEL}-{folder}" if folder else DEFAULT_MODEL for name, folder in SUBFOLDERS.items()
 }
 ALIASES = {name: name for name in SUBFOLDERS} | MODEL_ALIASES
+
+
+class BareEncoderError(CheckpointError):
+    """A name that was given for a checkpoint is an embedding model's or a cross-encoder's."""
+
+    @classmethod
+    def about(cls, name: str | Path) -> "BareEncoderError":
+        return cls(
+            f"{name} has no {AGENT_CONFIG}, so it cannot answer questions. If it is an embedding model, fit "
+            f"it to yours: laya-mlx fit TABLE --model {name} --output FOLDER"
+        )
 
 
 def canonical_name(name: str) -> str:
@@ -35,8 +46,12 @@ def locate(
     token: str | None = None,
     local_files_only: bool = False,
     files: Sequence[str] = FILES,
+    optional: Sequence[str] = (),
 ) -> Path:
-    """Files that are already cached are used with no network call, unless `revision` is "main"."""
+    """Files that are already cached are used with no network call, unless `revision` is "main".
+
+    The `optional` files are fetched too, where the repository has them.
+    """
     folder, short = Path(name).expanduser(), name.lower() if isinstance(name, str) else ""
     if not (folder / (subfolder or "") / files[0]).is_file():
         if short == "starter":
@@ -47,7 +62,8 @@ def locate(
             if folder.is_dir():
                 return folder / (subfolder or "")
             _check_hub_id(name, revision)
-        folder = _fetch(str(name), subfolder, files, revision, token, local_files_only)
+        wanted = {str(Path(subfolder or "", file)): file in files for file in (files[0], *optional, *files)}
+        folder = _fetch(str(name), wanted, revision, token, local_files_only)
     return folder / (subfolder or "")
 
 
@@ -57,83 +73,94 @@ def _check_hub_id(name: str | Path, revision: str | None) -> None:
         raise CheckpointError(
             f"{name} is not a folder, a hub id (owner/name) or one of: starter, {', '.join(SUBFOLDERS)}"
         )
-    if (owner := Path(name).parent).is_dir() and not revision and not _repo_cache(name).is_dir():
+    if (owner := Path(name).parent).is_dir() and not revision and not _snapshots(name, None):
         raise CheckpointError(
             f"{name} is not a folder, though {owner} is. To fetch it from the hub, give revision 'main'"
         )
 
 
 def _fetch(
-    repo: str,
-    subfolder: str | None,
-    files: Sequence[str],
-    revision: str | None,
-    token: str | None,
-    offline: bool,
+    repo: str, wanted: dict[str, bool], revision: str | None, token: str | None, offline: bool
 ) -> Path:
-    """The snapshot that holds `files`.
+    """The snapshot that holds the `wanted` files, each of which is required or not."""
+    from huggingface_hub import try_to_load_from_cache
 
-    The checkpoints of a repository share the cache's `refs/main`, which fetching any one of them moves. So
-    each keeps its commit in a ref of its own, which also saves that snapshot from `hf cache prune`.
-    """
-    paths = [f"{subfolder}/{file}" if subfolder else file for file in files]
-    cache = _repo_cache(repo)
-    if revision and revision != "main":
-        named = _complete(cache, [_commit(cache / "refs" / revision), revision], paths)
-        return named or _download(repo, paths, revision, token, offline)
-    own_ref = cache / "refs" / "--".join(["laya-mlx", *Path(subfolder or "").parts])
-    snapshot = _complete(cache, _candidates(cache, own_ref), paths)
-    if not snapshot or (revision and not offline):
-        try:
-            snapshot = _download(repo, paths, "main", token, offline)
-        except CheckpointError:
-            if not snapshot:
-                raise
+    cached = _cached(repo, [path for path, required in wanted.items() if required], revision)
+    if cached:
+        # The optional files are fetched before the weights, but another program may have wanted none.
+        optional = [path for path, required in wanted.items() if not required]
+        known = not optional or any(
+            try_to_load_from_cache(repo, path, revision=cached.name) for path in optional
+        )
+        if offline or (known and revision != "main"):
+            return cached
+    elif AGENT_CONFIG in wanted and _cached(repo, [BARE_CONFIG, "tokenizer.json"], revision):
+        raise BareEncoderError.about(repo)
+    try:
+        return _download(repo, wanted, revision or (cached.name if cached else "main"), token, offline)
+    except CheckpointError:
+        if not cached:
+            raise
+        if revision == "main":
             warnings.warn(f"could not refresh {repo}, so its cached copy is used", stacklevel=2)
-    if _commit(own_ref) != snapshot.name:
-        with suppress(OSError), atomic_write(own_ref) as draft:  # a cache may be read-only
-            draft.write_text(snapshot.name)
-    return snapshot
+        return cached
 
 
-def _repo_cache(repo: str) -> Path:
-    from huggingface_hub import constants
+def _cached(repo: str, paths: list[str], revision: str | None) -> Path | None:
+    from huggingface_hub import try_to_load_from_cache
 
-    return Path(constants.HF_HUB_CACHE) / f"models--{repo.replace('/', '--')}"
-
-
-def _commit(ref: Path) -> str | None:
-    return ref.read_text(errors="replace").strip() if ref.is_file() else None
-
-
-def _candidates(cache: Path, own_ref: Path) -> Iterator[str | None]:
-    """The commit last used, then main's, then the newest of those that are not another branch's or tag's."""
-    yield _commit(own_ref)
-    yield _commit(cache / "refs/main")
-    named = {_commit(ref) for ref in cache.glob("refs/**/*") if not ref.name.startswith("laya-mlx")}
-    for snapshot in sorted(cache.glob("snapshots/*"), key=lambda path: -path.stat().st_mtime):
-        if snapshot.name not in named:
-            yield snapshot.name
+    files = [try_to_load_from_cache(repo, path, revision=revision) for path in paths]
+    if all(isinstance(file, str) for file in files):
+        return Path(str(files[0]).removesuffix(paths[0]))
+    # The checkpoints of a repository share `main`, which fetching any one of them moves.
+    older = _snapshots(repo, revision)
+    return next((folder for folder in older if all((folder / path).is_file() for path in paths)), None)
 
 
-def _complete(cache: Path, commits: Iterable[str | None], paths: list[str]) -> Path | None:
-    """The first of these commits' snapshots that has every file."""
-    snapshots = (cache / "snapshots" / commit for commit in commits if commit)
-    return next((one for one in snapshots if all((one / path).is_file() for path in paths)), None)
+def _snapshots(repo: str, revision: str | None) -> list[Path]:
+    """The cached commits that `main` may once have named, newest first."""
+    from huggingface_hub import CacheNotFound, scan_cache_dir
+
+    commits = []
+    with suppress(CacheNotFound):
+        commits = [
+            one for found in scan_cache_dir().repos if found.repo_id == repo for one in found.revisions
+        ]
+    return [
+        commit.snapshot_path
+        for commit in sorted(commits, key=lambda commit: -commit.last_modified)
+        # Up to release 2.1.0, each checkpoint kept a ref of its own, named laya-mlx.
+        if revision in (None, "main")
+        and (not commit.refs or any(ref == "main" or ref.startswith("laya-mlx") for ref in commit.refs))
+    ]
 
 
-def _download(repo: str, paths: list[str], revision: str, token: str | None, offline: bool) -> Path:
+def _download(repo: str, wanted: dict[str, bool], revision: str, token: str | None, offline: bool) -> Path:
     from huggingface_hub import hf_hub_download
 
-    for path in paths:
+    for path, required in wanted.items():
         try:
             file = hf_hub_download(repo, path, revision=revision, token=token, local_files_only=offline)
         except Exception as error:  # the hub client lets its HTTP library's errors through
+            if _is_absent(error) and not required:
+                continue
+            if _is_absent(error) and path == AGENT_CONFIG and repo not in STANDALONE.values():
+                raise BareEncoderError.about(repo) from None
             reason = "it is not in the cache" if offline else re.split(r"\n|\. ", str(error).strip())[0]
             raise CheckpointError(
                 f"could not fetch {path} from {repo} ({reason}). Check the name, your connection and "
-                "HF_TOKEN, or give a local folder. The bundled model 'starter' needs no download"
+                "HF_TOKEN, or give a local folder. The bundled model 'starter' needs no download, and "
+                "`laya-mlx fit --questions FILE --output FOLDER` makes a model from your questions alone"
             ) from error
         folder = Path(file.removesuffix(path))
         revision = folder.name  # the commit of the first file, so that a moving branch cannot mix two
     return folder
+
+
+def _is_absent(error: Exception) -> bool:
+    """Whether the repository lacks the file. A mirror says so with a bare 404, which the client wraps."""
+    from huggingface_hub.errors import HfHubHTTPError, RemoteEntryNotFoundError
+
+    cause = error.__cause__
+    bare = type(cause) is HfHubHTTPError and cause.response.status_code == 404
+    return bare or isinstance(error, RemoteEntryNotFoundError)

@@ -3,34 +3,64 @@
 import threading
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 import tokenizers
 from cachetools import LRUCache
 
 from ..compat import TransformersCall
-from ..types import Ids
+from ..types import Ids, Row
 
-SPECIAL = ("cls_token", "sep_token", "pad_token", "mask_token")
 _CACHED_TOKENS = 2**18
 
 QuestionIds = tuple[Ids, tuple[Ids, ...]]
 
 
 class Tokenizer(TransformersCall):
-    def __init__(self, backend: tokenizers.Tokenizer, config: Mapping[str, Any]) -> None:
+    def __init__(
+        self, backend: tokenizers.Tokenizer, config: Mapping[str, Any], lower_case: bool = False
+    ) -> None:
         backend.no_padding()
         backend.no_truncation()
-        names = [config[key]["content"] if isinstance(config[key], dict) else config[key] for key in SPECIAL]
-        ids: list[Any] = [backend.token_to_id(name) for name in names]
-        if None in ids:
-            raise ValueError(f"it has no token {names[ids.index(None)]!r}")
+        if lower_case:
+            steps = filter(None, [tokenizers.normalizers.Lowercase(), backend.normalizer])
+            backend.normalizer = tokenizers.normalizers.Sequence(list(steps))
         backend.encode_special_tokens = True
         self.backend = backend
         self._questions: LRUCache[Any, QuestionIds] = LRUCache(_CACHED_TOKENS, _token_count)
         self._lock = threading.Lock()
-        self.cls_token, self.sep_token, self.pad_token, self.mask_token = names
-        self.cls_token_id, self.sep_token_id, self.pad_token_id, self.mask_token_id = ids
+
+        def special(key: str, default: str) -> tuple[str, Any]:
+            name = config.get(key) or default
+            name = name["content"] if isinstance(name, dict) else name
+            return name, backend.token_to_id(name)
+
+        frame = backend.encode("").tokens or ["[CLS]", "[SEP]"]  # what it puts around a text
+        self.cls_token, self.cls_token_id = special("cls_token", frame[0])
+        self.sep_token, self.sep_token_id = special("sep_token", frame[-1])
+        # An embedding model needs neither of these, and their ids are None where it lacks them.
+        self.pad_token, self.pad_token_id = special("pad_token", "[PAD]")
+        self.mask_token, self.mask_token_id = special("mask_token", "[MASK]")
+        if self.cls_token_id is None or self.sep_token_id is None:
+            raise ValueError(
+                f"it lacks {self.cls_token!r} or {self.sep_token!r}, which open and close a text"
+            )
+
+    def row(self, ids: Ids, second: Ids | None = None) -> Row:
+        """One text, or a pair of texts, as an embedding model or a cross-encoder reads it."""
+        if second is None:
+            return Row((self.cls_token_id, *ids, self.sep_token_id), (len(ids) + 1,), 0)
+        between, typed_from = self._pair_template
+        tokens = (self.cls_token_id, *ids, *between, *second, self.sep_token_id)
+        return Row(tokens, (len(tokens) - 1,), 0, 0 if typed_from is None else 1 + len(ids) + typed_from)
+
+    @cached_property
+    def _pair_template(self) -> tuple[Ids, int | None]:
+        """The tokens between two texts, and how far after the first text token type 1 starts, if it does."""
+        pair = self.backend.encode("", "")
+        types = pair.type_ids[1:]
+        return tuple(pair.ids[1:-1]) or (self.sep_token_id,), types.index(1) if 1 in types else None
 
     def encode(self, text: str) -> list[int]:
         return list(self.encode_all([text])[0])

@@ -1,7 +1,7 @@
 """Read a checkpoint's tensors into MLX."""
 
-import ctypes
 import os
+import threading
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,24 +16,34 @@ from ..model.ops import Quantized
 from .folder import Checkpoint, read_header
 from .locate import WEIGHTS
 
-SMALL_TABLE = 8 * 2**20  # bytes. A model this small is so quick that reading rows from disk would show
+SMALL_TABLE = 24 * 2**20  # bytes. A model this small is so quick that reading rows from disk would show
+_RECENT_ROWS = 4096  # of a large table, which are kept in memory
 _SAMPLES = 128
-# `os.pread` gives up the interpreter's lock, and beside a busy thread would wait 5 ms for it after each row.
-_pread = ctypes.PyDLL(None).pread
-_pread.argtypes = [ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int64]
-_pread.restype = ctypes.c_ssize_t
+_STORED = {"F16": np.float16, "BF16": np.uint16, "F32": np.float32}  # NumPy has no bfloat16
 
 
 def read_weights(checkpoint: Checkpoint) -> dict[str, Any]:
-    """Every weight under its upstream name. Nothing is read until it is evaluated."""
+    """Every weight under its name in `Config.shapes`. Nothing is read until it is evaluated."""
     stored: Any = mx.load(str(checkpoint.folder / WEIGHTS), format="safetensors")
-    stored = {name: stored[old] for name, old in checkpoint.names.items()}
+    stored = {
+        name: mx.concatenate([stored[part] for part in parts], stream=mx.cpu)
+        if parts[1:]
+        else stored[parts[0]]
+        for name, parts in checkpoint.names.items()
+    }
     return {
         name: Quantized(stored[name], stored[f"{name}.scales"], stored[f"{name}.biases"])
         if stored[name].dtype == mx.uint32
         else stored[name]
         for name in checkpoint.config.shapes()
     }
+
+
+def encoder_tensors(checkpoint: Checkpoint) -> dict[str, np.ndarray]:
+    """The encoder's weights in float16, to write into another checkpoint."""
+    weights = read_weights(checkpoint)
+    names = [name for name in weights if name.startswith("encoder.")]
+    return {name: np.asarray(dense(weights.pop(name), mx.float16)) for name in names}
 
 
 def cast(weight: Any, dtype: mx.Dtype, device: mx.DeviceType | None = None) -> Any:
@@ -67,9 +77,8 @@ class WeightsFile:
     def read(self, offsets: np.ndarray, size: int) -> np.ndarray:
         """[offsets, size] bytes."""
         found = np.empty((len(offsets), size), np.uint8)
-        start = found.ctypes.data
-        for index, offset in enumerate(offsets.tolist()):
-            if _pread(self._descriptor, start + index * size, size, offset) != size:
+        for row, offset in zip(found, offsets.tolist(), strict=True):
+            if os.preadv(self._descriptor, [row], offset) != size:
                 raise self._changed()
         return found
 
@@ -101,34 +110,52 @@ class WeightsFile:
 
 
 class Embeddings:
-    """The embedding table. A large one is left on disk, and only the rows in use are read."""
+    """The embedding table, for any thread. A large one stays on disk, but for the rows last used."""
 
     def __init__(self, checkpoint: Checkpoint) -> None:
-        entry = checkpoint.header[checkpoint.names[EMBEDDINGS]]
-        self.stored = {"F16": mx.float16, "BF16": mx.bfloat16, "F32": mx.float32}[entry["dtype"]]
+        entry = checkpoint.header[checkpoint.names[EMBEDDINGS][0]]
+        (count, width), self._stored = entry["shape"], np.dtype(_STORED[entry["dtype"]])
         self.file = WeightsFile(checkpoint)
         self._start = checkpoint.data_start + entry["data_offsets"][0]
-        count, self._row_bytes = entry["shape"][0], entry["shape"][1] * self.stored.size
-        self._table = None
-        if (size := count * self._row_bytes) <= SMALL_TABLE:
-            self._table = self.file.read(np.array([self._start]), size).reshape(count, -1)
+        self._row_bytes = width * self._stored.itemsize
+        self._whole = count * self._row_bytes <= SMALL_TABLE
+        if self._whole:
+            self._table = self.file.read(np.array([self._start]), count * self._row_bytes).reshape(count, -1)
+        else:  # each id has one place, which it shares with others
+            self._table = np.empty((_RECENT_ROWS, self._row_bytes), np.uint8)
+            self._held, self._lock = np.full(_RECENT_ROWS, -1), threading.Lock()
 
     def check(self) -> None:
         """Raise if the table is no longer the one that was loaded."""
-        if self._table is None:
+        if not self._whole:
             self.file.check()
+
+    def rows(self, ids: np.ndarray) -> np.ndarray:
+        """[ids, width] in float32."""
+        return self._as_stored(ids).astype(np.float32, copy=False)
 
     def __call__(self, ids: np.ndarray, dtype: mx.Dtype, device: mx.DeviceType) -> mx.array:
         """Only the distinct rows cross to the device, since questions repeat their state's tokens."""
         distinct, places = np.unique(ids, return_inverse=True)
-        if self._table is None:
-            rows = self.file.read(self._start + distinct.astype(np.int64) * self._row_bytes, self._row_bytes)
-            self.file.check()
-        else:
-            rows = self._table[distinct]
-        x = (
-            mx.array(rows.view(f"<u{self.stored.size}"))
-            .view(self.stored, stream=device)
-            .astype(dtype, device)
-        )
+        x = mx.array(self._as_stored(distinct)).astype(dtype, device)
         return mx.take(x, mx.array(places.astype(np.uint32)), axis=0, stream=device)
+
+    def _as_stored(self, ids: np.ndarray) -> np.ndarray:
+        found = (self._table[ids] if self._whole else self._read(np.asarray(ids))).view(self._stored)
+        # A bfloat16 is the upper half of a float32.
+        return (found.astype(np.uint32) << 16).view(np.float32) if self._stored == np.uint16 else found
+
+    def _read(self, ids: np.ndarray) -> np.ndarray:
+        with self._lock:
+            found, missing = self._table[ids % _RECENT_ROWS], self._held[ids % _RECENT_ROWS] != ids
+        if not missing.any():
+            self.file.check()
+            return found
+        distinct, places = np.unique(ids[missing], return_inverse=True)
+        with self.file.unchanged():
+            fresh = self.file.read(self._start + distinct.astype(np.int64) * self._row_bytes, self._row_bytes)
+        found[missing] = fresh[places]
+        slots, kept = np.unique(distinct % _RECENT_ROWS, return_index=True)
+        with self._lock:
+            self._table[slots], self._held[slots] = fresh[kept], distinct[kept]
+        return found

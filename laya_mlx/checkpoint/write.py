@@ -19,9 +19,12 @@ from .locate import AGENT_CONFIG, ENCODER_CONFIG, TOKENIZER, TOKENIZER_CONFIG, W
 from .temperatures import Temperatures
 from .weights import WeightsFile, dense, read_weights
 
+_FINDER_FILE = ".DS_Store"  # which a Mac leaves in any folder that was looked at
+
 
 def check_free(output: Path) -> None:
-    if output.exists() and not (output.is_dir() and not any(output.iterdir())):
+    empty = output.is_dir() and all(entry.name == _FINDER_FILE for entry in output.iterdir())
+    if output.exists() and not empty:
         raise InputError(f"{output} already exists; choose another output, or move it away")
 
 
@@ -56,6 +59,7 @@ def write_checkpoint(
             write_json(draft / AGENT_CONFIG, cfg)
             write_json(draft / ENCODER_CONFIG, encoder_cfg)
             safetensors.numpy.save_file({**tensors, "temperature": temperature}, draft / WEIGHTS)
+            (output / _FINDER_FILE).unlink(missing_ok=True)  # only an empty folder can be replaced
     except (OSError, safetensors.SafetensorError) as error:
         raise CheckpointError(f"could not write {output}: {error}") from error
 
@@ -73,8 +77,7 @@ def convert(checkpoint: Checkpoint, output: Path, dtype: str, quantize: bool = F
         checkpoint.tokenizer()
         with WeightsFile(checkpoint).unchanged():
             tensors = _converted(checkpoint, dtype, quantize)
-        tokenizer = (checkpoint.folder / TOKENIZER).parent
-        write_checkpoint(output, tensors, checkpoint.cfg, checkpoint.encoder_cfg, tokenizer)
+        write_checkpoint(output, tensors, checkpoint.cfg, checkpoint.encoder_cfg, checkpoint.tokenizer_folder)
 
 
 def _converted(checkpoint: Checkpoint, dtype: str, quantize: bool) -> dict[str, np.ndarray]:

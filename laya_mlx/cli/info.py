@@ -65,7 +65,7 @@ def _describe(checkpoint: "Checkpoint") -> dict[str, str]:
     ]
     return {
         "folder": str(checkpoint.folder),
-        "size": f"{size:,.1f}M parameters, {len(config.local)} layers, {config.width} wide",
+        "size": f"{size:,.1f}M parameters, {config.layers} layers, {config.width} wide",
         "row": f"{checkpoint.limits.max_len} tokens",
         "questions": ", ".join(checkpoint.cfg.get("questions", ["any"])),
     } | ({"bounded": "; ".join(notes)} if notes else {})

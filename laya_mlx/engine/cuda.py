@@ -51,7 +51,7 @@ class CudaRunner(ModelRunner):
             rows, length = group.shape
             real = mx.ones((rows, 1, 1, length), mx.bool_, stream=on) if group.real is None else group.real
             masks = group.masks or {None: real, config.reach: real}
-            if not group.masks and length > config.reach + 1:
+            if not group.masks and any(config.local) and length > config.reach + 1:
                 near = mx.array(band(length, length, 0, config.reach))
                 masks[config.reach] = mx.logical_and(real, near, stream=on)
             group.real = mx.where(real, seen, hidden, stream=on)

@@ -18,8 +18,8 @@ class GpuOps(Ops):
         super().__init__(device, banded)
         self._gate = mx.compile(Ops(device).gate, shapeless=True)  # one kernel in place of six
 
-    def gate(self, a: mx.array, b: mx.array) -> mx.array:
-        return self._gate(a, b)
+    def gate(self, a: mx.array, b: mx.array, activation: str) -> mx.array:
+        return self._gate(a, b, activation)
 
     def attention_kernel(self, q: mx.array, k: mx.array, v: mx.array, **settings: Any) -> mx.array:
         """Smaller heads are padded with zeros, which change no score."""
@@ -36,6 +36,6 @@ class OverlappedModel(Model):
 
     def layer(self, index: int, x: mx.array, layout: Layout) -> mx.array:
         x = super().layer(index, x, layout)
-        if (index + 1).bit_count() == 1 and len(self.config.local) > 2 * index:  # ever longer stretches
+        if (index + 1).bit_count() == 1 and self.config.layers > 2 * index:  # ever longer stretches
             mx.async_eval(x)
         return x

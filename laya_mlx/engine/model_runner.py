@@ -9,10 +9,9 @@ import numpy as np
 from ..checkpoint.temperatures import softmax
 from ..checkpoint.weights import Embeddings
 from ..errors import CheckpointError
-from ..model.batch import Batch, Layout
+from ..model.batch import Batch
 from ..model.heads import Model
 from ..types import Ids, Output, Row
-from .device import exact_float32
 from .packing import Policy, group
 
 Logits = tuple[mx.array, mx.array]  # of the options, and of the actions
@@ -30,9 +29,7 @@ class ModelRunner:
     def __call__(self, rows: Sequence[Row]) -> list[Output]:
         longest_first = sorted(rows, key=lambda row: -len(row.ids))
         outputs, fitted = {}, self.model.config.fitted
-        with exact_float32():
-            shards = self.evaluate(longest_first)
-        for shard, graph in shards:
+        for shard, graph in self.evaluate(longest_first):
             logits, actions = map(np.array, graph)
             if not (np.isfinite(logits).all() and np.isfinite(actions).all()):
                 raise CheckpointError(
@@ -58,7 +55,6 @@ class ModelRunner:
 
     def summed_states(self, rows: Sequence[Ids]) -> np.ndarray:
         """[rows, width]: the encoder's final states, summed over each row's tokens."""
-        lengths = [len(row) for row in rows]
-        x = self.embeddings(np.concatenate(rows), self.dtype, self.model.ops.device)
-        x = self.model.ops.float32(self.model.encode(x, Layout([[length] for length in lengths])))
-        return np.add.reduceat(np.array(x), np.cumsum([0, *lengths[:-1]]))
+        model, batch = self.model, self.batch([[Row(ids, (), 0)] for ids in rows])
+        x = model.encode(self.embeddings(batch.ids, self.dtype, model.ops.device), batch)
+        return np.array(model.pool(x, batch, "mean")) * batch.tokens.lengths[:, None]

@@ -15,6 +15,7 @@ import mlx.core as mx
 
 from ..errors import LayaError
 from ..types import Output, Row
+from .device import exact_float32
 from .linux_cpu import thread_pool
 from .packing import Policy
 
@@ -80,19 +81,25 @@ class Scheduler:
             self.thread.join()
 
     def _serve(self) -> None:
-        owed = 0.0  # seconds that batches have had over calls: while both wait, each gets half the time
+        # Two kinds of work wait here: batches of rows, and calls such as loading a model. While both wait,
+        # the kind that has run for less time goes next, so that neither can hold the other up.
+        batches_ahead = 0.0  # seconds
         while True:
             with self.changed:
                 self.changed.wait_for(lambda: self.calls or self.jobs or self.stopping)
                 if self.stopping:
                     break
-            calling, started = bool(self.calls) and (owed >= 0 or not self.jobs), time.perf_counter()
+            calling, started = bool(self.calls) and (batches_ahead >= 0 or not self.jobs), time.perf_counter()
             try:
-                self._call() if calling else self._step()
+                with exact_float32():
+                    self._call() if calling else self._step()
             except BaseException as error:  # nothing may end this thread, since every caller waits on it
                 self._fail_all(error)
             seconds = time.perf_counter() - started
-            owed = owed + (-seconds if calling else seconds) if self.calls and self.jobs else 0.0
+            if self.calls and self.jobs:
+                batches_ahead += -seconds if calling else seconds
+            else:
+                batches_ahead = 0.0
         thread_pool.shutdown()
         mx.clear_streams()
 

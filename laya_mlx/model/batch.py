@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain, cycle, islice, pairwise
+from typing import Any
 
 import mlx.core as mx
 import numpy as np
@@ -20,6 +22,10 @@ class Sizes:
     def group(self, rows: int, longest: int) -> tuple[int, int]:
         return rows, longest
 
+    def array(self, values: np.ndarray) -> Any:
+        """`values` as the device's operations take them."""
+        return mx.array(values.astype(np.uint32) if values.dtype == np.int64 else values)
+
 
 EXACT = Sizes()
 
@@ -36,7 +42,7 @@ class Group:
     positions: mx.array | None = None  # [rows * longest]
     masks: dict[int | None, mx.array] | None = None  # [rows, 1, longest, longest], by a layer's reach
 
-    def sight(self, reach: int | None) -> tuple[mx.array | None, int | None]:
+    def mask(self, reach: int | None) -> tuple[mx.array | None, int | None]:
         """The keys that an encoder layer may see, and the reach that is still to be applied to them."""
         return (self.masks[reach], None) if self.masks else (self.real, reach)
 
@@ -47,6 +53,7 @@ class Layout:
     def __init__(self, groups: Sequence[Sequence[int]], sizes: Sizes = EXACT) -> None:
         """`groups` holds the lengths of each group's rows."""
         self.groups: list[Group] = []
+        self.lengths = np.fromiter(chain.from_iterable(groups), np.int64)
         self.size = sizes.items(sum(map(sum, groups)))
         real, start = [], 0
         for lengths in groups:
@@ -57,60 +64,84 @@ class Layout:
                 self.groups.append(Group(lengths, shape, slice(start, start + seen.size), None))
             else:
                 take = start + counts.cumsum()[:, None] - counts + np.minimum(places, counts - 1)
-                visible = mx.array(_repeated(seen, rows)[:, None, None])
-                self.groups.append(Group(lengths, shape, _indices(_repeated(take, rows).ravel()), visible))
+                visible = sizes.array(_repeated(seen, rows)[:, None, None])
+                self.groups.append(Group(lengths, shape, sizes.array(_repeated(take, rows).ravel()), visible))
             real += [seen.ravel(), np.zeros(rows * longest - seen.size, bool)]
             start += sum(lengths)
         kept = np.concatenate(real)
         whole = kept.all() and len(kept) == self.size
-        lone_row = sum(map(len, groups)) == rows == 1
+        lone_row = len(self.lengths) == rows == 1
         if lone_row and len(kept) == self.size:  # it is padded where it lies
             self.groups[0].take, whole = slice(0, self.size), True
-        self.real = None if whole else _indices(_repeated(np.flatnonzero(kept), self.size))
+        self.real = None if whole else sizes.array(_repeated(np.flatnonzero(kept), self.size))
+
+
+class Options:
+    """Where Laya's heads read a batch: at each row's first token, and at its options' markers."""
+
+    def __init__(self, groups: Sequence[Sequence[Row]], tokens: Layout, sizes: Sizes) -> None:
+        rows, lengths = list(chain.from_iterable(groups)), tokens.lengths
+        counts = np.array([len(row.markers) for row in rows])
+        picks = np.fromiter(chain.from_iterable((0, *row.markers) for row in rows), np.int64)
+        picks += np.repeat(lengths.cumsum() - lengths, counts + 1)
+        firsts = (counts + 1).cumsum() - counts - 1
+        places = np.arange(max(2, counts.max()))
+        used: np.ndarray = places < counts[:, None]
+        counted = np.maximum(counts, 2).astype(np.float32)[:, None]
+        self.qtypes = sizes.array(_repeated(np.repeat([row.qtype for row in rows], lengths), tokens.size))
+        self.picked = Layout([[len(row.markers) + 1 for row in group] for group in groups], sizes)
+        self.picks = sizes.array(_repeated(picks, self.picked.size))  # the tokens that are read
+        self.firsts = sizes.array(firsts)  # [rows]: each row's first token, among the picks
+        self.slots = sizes.array(firsts[:, None] + used * (places + 1))  # [rows, options], among the picks
+        self.used = sizes.array(used)  # [rows, options]
+        self.even_log_p = sizes.array(-np.log(counted))  # [rows, 1]: if all options were equally likely
+        self.share = sizes.array(counted / 255)  # [rows, 1]: the number of options, over 255
 
 
 @dataclass
 class Batch:
-    ids: np.ndarray  # [tokens]
-    qtypes: mx.array  # [tokens]
+    """What only some models read is worked out when it is first asked for."""
+
+    groups: Sequence[Sequence[Row]]
+    sizes: Sizes
     tokens: Layout
-    picks: mx.array  # the tokens that the heads read: each row's first, then its markers
-    picked: Layout
-    firsts: mx.array  # [rows]: each row's first token, among the picks
-    slots: mx.array  # [rows, options]: each option's marker, among the picks
-    used: mx.array  # [rows, options]
-    even_log_p: mx.array  # [rows, 1]: an option's log-probability if all were equally likely
-    option_share: mx.array  # [rows, 1]: the number of options, over 255
+    ids: np.ndarray  # [tokens]
+    type_count: int
 
     @classmethod
     def of(cls, groups: Sequence[Sequence[Row]], config: Config, sizes: Sizes = EXACT) -> "Batch":
-        rows = list(chain.from_iterable(groups))
-        lengths = np.array([len(row.ids) for row in rows])
-        options = np.array([len(row.markers) for row in rows])
-        picks = np.fromiter(chain.from_iterable((0, *row.markers) for row in rows), np.int64)
-        picks += np.repeat(lengths.cumsum() - lengths, options + 1)
-        firsts = (options + 1).cumsum() - options - 1
-        places = np.arange(max(2, options.max()))
-        used: np.ndarray = places < options[:, None]
-        counted = np.maximum(options, 2).astype(np.float32)[:, None]
         tokens = Layout([[len(row.ids) for row in group] for group in groups], sizes)
-        picked = Layout([[len(row.markers) + 1 for row in group] for group in groups], sizes)
-        ids = np.fromiter(chain.from_iterable(row.ids for row in rows), np.int32, lengths.sum())
+        ids = np.fromiter(chain.from_iterable(row.ids for group in groups for row in group), np.int32)
         if config.parallel_options:
             for group, members in zip(tokens.groups, groups, strict=True):
-                _lay_options_in_parallel(group, members, config.reach)
-        return cls(
-            ids=_repeated(ids, tokens.size),
-            qtypes=_indices(_repeated(np.repeat([row.qtype for row in rows], lengths), tokens.size)),
-            tokens=tokens,
-            picks=_indices(_repeated(picks, picked.size)),
-            picked=picked,
-            firsts=_indices(firsts),
-            slots=_indices(firsts[:, None] + used * (places + 1)),
-            used=mx.array(used),
-            even_log_p=mx.array(-np.log(counted)),
-            option_share=mx.array(counted / 255),
-        )
+                _lay_options_in_parallel(group, members, config.reach, sizes)
+        return cls(groups, sizes, tokens, _repeated(ids, tokens.size), config.token_types)
+
+    @cached_property
+    def options(self) -> Options:
+        return Options(self.groups, self.tokens, self.sizes)
+
+    @cached_property
+    def starts(self) -> mx.array:
+        """[rows]: each row's first token."""
+        return self.sizes.array(self.tokens.lengths.cumsum() - self.tokens.lengths)
+
+    @cached_property
+    def positions(self) -> mx.array:
+        """[tokens]: each token's place in its row."""
+        return self.sizes.array(_repeated(self._places, self.tokens.size))
+
+    @cached_property
+    def token_types(self) -> mx.array:
+        """[tokens]: 1 in the second text of a pair, and otherwise 0."""
+        seconds = [getattr(row, "second", 0) or len(row.ids) for group in self.groups for row in group]
+        types = (self._places >= np.repeat(seconds, self.tokens.lengths)) & (self.type_count > 1)
+        return self.sizes.array(_repeated(types.astype(np.int64), self.tokens.size))
+
+    @cached_property
+    def _places(self) -> np.ndarray:
+        lengths = self.tokens.lengths
+        return np.arange(lengths.sum()) - np.repeat(lengths.cumsum() - lengths, lengths)
 
 
 def _repeated(values: np.ndarray, size: int) -> np.ndarray:
@@ -118,11 +149,7 @@ def _repeated(values: np.ndarray, size: int) -> np.ndarray:
     return values if len(values) == size else np.resize(values, (size, *values.shape[1:]))
 
 
-def _indices(values: np.ndarray) -> mx.array:
-    return mx.array(values.astype(np.uint32))
-
-
-def _lay_options_in_parallel(group: Group, rows: Sequence[Row], reach: int) -> None:
+def _lay_options_in_parallel(group: Group, rows: Sequence[Row], reach: int, sizes: Sizes) -> None:
     """Every option starts at one position and sees no other, so their order cannot matter."""
     rows = list(islice(cycle(rows), group.shape[0]))
     positions, owners = np.zeros(group.shape, np.int16), np.zeros(group.shape, np.int16)  # owner 0: all
@@ -138,5 +165,5 @@ def _lay_options_in_parallel(group: Group, rows: Sequence[Row], reach: int) -> N
     real = np.arange(group.shape[1]) < np.array([len(row.ids) for row in rows])[:, None, None, None]
     visible = ((asking == seen) | (asking == 0) | (seen == 0)) & real
     near = np.abs(positions[:, None, :, None] - positions[:, None, None, :]) <= reach
-    group.positions = mx.array(positions.ravel().astype(np.int32))
-    group.masks = {None: mx.array(visible), reach: mx.array(visible & near)}
+    group.positions = sizes.array(positions.ravel().astype(np.int32))
+    group.masks = {None: sizes.array(visible), reach: sizes.array(visible & near)}

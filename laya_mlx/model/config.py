@@ -8,31 +8,48 @@ from .fitted_config import FITTED, FITTED_VERSION, VIEWS, FittedConfig  # noqa: 
 
 EMBEDDINGS = "encoder.embeddings.tok_embeddings.weight"
 OPTION_LAYOUTS = ("sequential", "parallel")
-_REQUIRED_VALUES = {
-    "model_type": "modernbert",
-    "hidden_activation": "gelu",
-    "attention_bias": False,
-    "mlp_bias": False,
-    "norm_bias": False,
+# By `model_type`, the values of each setting that are supported. The first is its default.
+_SUPPORTED: dict[str, dict[str, tuple[Any, ...]]] = {
+    "modernbert": {
+        "hidden_activation": ("gelu", "silu"),
+        **dict.fromkeys(["attention_bias", "mlp_bias", "norm_bias"], (False,)),
+    },
+    "bert": {"hidden_act": ("gelu",), "position_embedding_type": ("absolute",), "is_decoder": (False,)},
 }
+_SUPPORTED_CLASSIFIERS: dict[str, tuple[Any, ...]] = {
+    "classifier_activation": ("gelu",),
+    "classifier_bias": (False,),
+    "classifier_pooling": ("cls", "mean"),
+}
+
+Shapes = dict[str, tuple[int, ...]]
 
 
 @dataclass(frozen=True)
 class Config:
+    architecture: str  # "modernbert" or "bert"
     vocab: int
     width: int
     mlp_width: int
     heads: int
-    local: tuple[bool, ...]  # for each encoder layer
-    reach: int  # how far a local layer sees, each way
-    global_theta: float
-    local_theta: float
+    local: tuple[bool, ...]  # for each encoder layer, whether it sees only nearby tokens
     eps: float
     positions: int
     head_layers: int
     actions: int
-    parallel_options: bool = False  # options share their positions, and cannot see each other
-    fitted: FittedConfig | None = None  # in place of the head layers
+    parallel_options: bool  # options share their positions, and cannot see each other
+    fitted: FittedConfig | None  # in place of the head layers
+    classes: int  # the outputs of a cross-encoder's classifier; 0 without one
+    classifier_pooling: str
+    activation: str = "gelu"
+    reach: int = 0  # how far a local layer sees, each way
+    global_theta: float = 0.0  # the bases of ModernBERT's rotary positions
+    local_theta: float = 0.0
+    token_types: int = 0  # BERT's
+
+    @property
+    def layers(self) -> int:
+        return len(self.local)
 
     @property
     def head_size(self) -> int:
@@ -45,74 +62,122 @@ class Config:
 
     @classmethod
     def of(cls, encoder: Mapping[str, Any], agent: Mapping[str, Any]) -> "Config":
-        """From `encoder/config.json` and `rl_agent_config.json`."""
+        """From `encoder/config.json` and `rl_agent_config.json`, as `upgrade` leaves them."""
         fitted = FittedConfig.of(agent["fitted"]) if "fitted" in agent else None
-        for key, value in _REQUIRED_VALUES.items():
-            if encoder.get(key, value) != value:
-                raise ValueError(f"{key} is {encoder[key]!r}, and only {value!r} is supported")
-        if (layout := agent.get("option_layout", "sequential")) not in OPTION_LAYOUTS:
-            raise ValueError(f"option_layout is {layout!r}, and must be 'sequential' or 'parallel'")
-        layers, every = encoder["num_hidden_layers"], encoder.get("global_attn_every_n_layers", 3)
-        kinds = encoder.get("layer_types") or [
-            "sliding_attention" if layer % every else "full_attention" for layer in range(layers)
-        ]
-        if len(kinds) != layers or not set(kinds) <= {"sliding_attention", "full_attention"}:
-            raise ValueError(f"layer_types must name full or sliding attention for each of {layers} layers")
+        # Laya's own heads sit only on ModernBERT.
+        _check(encoder, {"model_type": tuple(_SUPPORTED) if fitted else ("modernbert",)})
+        architecture = encoder.get("model_type", "modernbert")
+        _check(encoder, _SUPPORTED[architecture])
+        _check(agent, {"option_layout": OPTION_LAYOUTS})
         if encoder["hidden_size"] % (2 * encoder["num_attention_heads"]):
             raise ValueError("hidden_size does not divide into num_attention_heads heads of even size")
         return cls(
+            architecture=architecture,
             vocab=encoder["vocab_size"],
             width=encoder["hidden_size"],
             mlp_width=encoder["intermediate_size"],
             heads=encoder["num_attention_heads"],
-            local=tuple(kind == "sliding_attention" for kind in kinds),
-            reach=encoder["local_attention"] // 2,
-            global_theta=_theta(encoder, "full_attention", "global_rope_theta"),
-            local_theta=_theta(encoder, "sliding_attention", "local_rope_theta"),
-            eps=encoder.get("norm_eps", 1e-5),
-            positions=encoder.get("max_position_embeddings", 8192),
             head_layers=0 if fitted else agent["head_layers"],
             actions=len(agent.get("act_costs", {})) + 1,
-            parallel_options=layout == "parallel",
+            parallel_options=agent.get("option_layout") == "parallel",
             fitted=fitted,
+            classes=_classes(encoder) if fitted else 0,
+            classifier_pooling=encoder.get("classifier_pooling", "cls"),
+            **(_bert_sizes(encoder) if architecture == "bert" else _modernbert_sizes(encoder)),
         )
 
-    def shapes(self) -> dict[str, tuple[int, ...]]:
-        """Every tensor, under its upstream name."""
+    def shapes(self) -> Shapes:
+        """Every tensor. A Laya checkpoint's have their upstream names, and BERT's follow that pattern."""
+        encoder = self._bert_shapes() if self.architecture == "bert" else self._modernbert_shapes()
+        heads = self.fitted.shapes(self.width) if self.fitted else self._head_shapes()
+        return {f"encoder.{name}": shape for name, shape in encoder.items()} | heads
+
+    def _modernbert_shapes(self) -> Shapes:
         d, m = self.width, self.mlp_width
-        encoder: dict[str, tuple[int, ...]] = {
-            "embeddings.tok_embeddings": (self.vocab, d),
-            "embeddings.norm": (d,),
-        }
-        for i in range(len(self.local)):
+        plain: Shapes = {"embeddings.tok_embeddings.": (self.vocab, d), "embeddings.norm.": (d,)}
+        for i in range(self.layers):
             parts = {"attn.Wqkv": (3 * d, d), "attn.Wo": (d, d), "mlp_norm": (d,), "mlp.Wi": (2 * m, d)}
             parts |= {"mlp.Wo": (d, m)} | ({"attn_norm": (d,)} if i else {})
-            encoder |= {f"layers.{i}.{name}": shape for name, shape in parts.items()}
-        encoder["final_norm"] = (d,)
-        heads = self.fitted.shapes(d) if self.fitted else self._head_shapes()
-        return {f"encoder.{name}.weight": shape for name, shape in encoder.items()} | heads
+            plain |= {f"layers.{i}.{name}.": shape for name, shape in parts.items()}
+        plain["final_norm."] = (d,)
+        if not self.classes:
+            return _tensors(plain, {})
+        return _tensors(plain | {"pooler.": (d, d), "pooler_norm.": (d,)}, {"classifier.": (self.classes, d)})
 
-    def _head_shapes(self) -> dict[str, tuple[int, ...]]:
+    def _bert_shapes(self) -> Shapes:
+        d, m = self.width, self.mlp_width
+        tables = {"tok_embeddings": self.vocab, "positions": self.positions, "types": self.token_types}
+        biased: Shapes = {"embeddings.norm.": (d,)}
+        for i in range(self.layers):
+            parts = {"attn.Wqkv": (3 * d, d), "attn.Wo": (d, d), "attn_norm": (d,)}
+            parts |= {"mlp.Wi": (m, d), "mlp.Wo": (d, m), "mlp_norm": (d,)}
+            biased |= {f"layers.{i}.{name}.": shape for name, shape in parts.items()}
+        if self.classes:
+            biased |= {"pooler.": (d, d), "classifier.": (self.classes, d)}
+        return _tensors({f"embeddings.{name}.": (rows, d) for name, rows in tables.items()}, biased)
+
+    def _head_shapes(self) -> Shapes:
         d = self.width
-        biased: dict[str, tuple[int, ...]] = {}
+        biased: Shapes = {}
         for i in range(self.head_layers):
             parts = {"norm1.": (d,), "self_attn.in_proj_": (3 * d, d), "self_attn.out_proj.": (d, d)}
             parts |= {"norm2.": (d,), "linear1.": (4 * d, d), "linear2.": (d, 4 * d)}
             biased |= {f"head.layers.{i}.{name}": shape for name, shape in parts.items()}
         biased |= {"scorer.0.": (d,), "scorer.1.": (d, d), "scorer.3.": (1, d)}
         biased |= {"act_head.0.": (256, d + 4), "act_head.2.": (self.actions, 256)}
-        return (
-            {"type_emb.weight": (3, d)}
-            | {f"{name}weight": shape for name, shape in biased.items()}
-            | {f"{name}bias": shape[:1] for name, shape in biased.items()}
-        )
+        return _tensors({"type_emb.": (3, d)}, biased)
+
+
+def _tensors(plain: Shapes, biased: Shapes) -> Shapes:
+    """A weight for each of the names, and a bias for each of the `biased`."""
+    weights = {f"{name}weight": shape for name, shape in (plain | biased).items()}
+    return weights | {f"{name}bias": shape[:1] for name, shape in biased.items()}
+
+
+def _check(config: Mapping[str, Any], supported: Mapping[str, tuple[Any, ...]]) -> None:
+    for key, values in supported.items():
+        if config.get(key, values[0]) not in values:
+            raise ValueError(f"{key} is {config[key]!r}, and must be {' or '.join(map(repr, values))}")
+
+
+def _classes(encoder: Mapping[str, Any]) -> int:
+    if not any(name.endswith("ForSequenceClassification") for name in encoder.get("architectures") or ()):
+        return 0
+    _check(encoder, _SUPPORTED_CLASSIFIERS)
+    return len(encoder.get("id2label", ())) or 2  # `transformers` leaves out its default of two
+
+
+def _bert_sizes(encoder: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        "local": (False,) * encoder["num_hidden_layers"],
+        "eps": encoder.get("layer_norm_eps", 1e-12),
+        "positions": encoder.get("max_position_embeddings", 512),
+        "token_types": encoder.get("type_vocab_size", 2),
+    }
+
+
+def _modernbert_sizes(encoder: Mapping[str, Any]) -> dict[str, Any]:
+    layers, every = encoder["num_hidden_layers"], encoder.get("global_attn_every_n_layers", 3)
+    kinds = encoder.get("layer_types") or [
+        "sliding_attention" if layer % every else "full_attention" for layer in range(layers)
+    ]
+    if len(kinds) != layers or not set(kinds) <= {"sliding_attention", "full_attention"}:
+        raise ValueError(f"layer_types must name full or sliding attention for each of {layers} layers")
+    return {
+        "local": tuple(kind == "sliding_attention" for kind in kinds),
+        "eps": encoder.get("norm_eps", 1e-5),
+        "positions": encoder.get("max_position_embeddings", 8192),
+        "activation": encoder.get("hidden_activation", "gelu"),
+        "reach": encoder["local_attention"] // 2,
+        "global_theta": _theta(encoder, "full_attention", "global_rope_theta"),
+        "local_theta": _theta(encoder, "sliding_attention", "local_rope_theta"),
+    }
 
 
 def _theta(encoder: Mapping[str, Any], kind: str, old_key: str) -> float:
-    rope = (encoder.get("rope_parameters") or {}).get(kind, {})
+    rope = encoder["rope_parameters"][kind]
     if rope.get("rope_type", "default") != "default" or encoder.get("rope_scaling"):
         raise ValueError("scaled rotary positions are not supported")
-    theta = rope.get("rope_theta", encoder.get(old_key))
-    if not theta:
+    if not rope.get("rope_theta"):
         raise ValueError(f"it gives neither rope_parameters.{kind}.rope_theta nor {old_key}")
-    return float(theta)
+    return float(rope["rope_theta"])

@@ -1,4 +1,4 @@
-"""The ModernBERT encoder, which mmBERT shares. States are packed: [tokens, width]."""
+"""An encoder of either architecture, and what the two share. States are packed: [tokens, width]."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -6,11 +6,13 @@ from typing import Any
 
 import mlx.core as mx
 
-from .batch import Layout
+from . import bert, modernbert
+from .batch import Batch, Layout
 from .config import Config
 from .ops import Ops
 
-Weights = Mapping[str, Any]  # by upstream name
+Weights = Mapping[str, Any]  # by the names in `Config.shapes`
+_ARCHITECTURES: dict[str, Any] = {"bert": bert, "modernbert": modernbert}
 
 
 @dataclass
@@ -19,50 +21,56 @@ class Encoder:
     weights: Weights
     ops: Ops
 
-    def encode(self, embeddings: mx.array, layout: Layout) -> mx.array:
-        x = self.embedding_norm(embeddings)
-        for index in range(len(self.config.local)):
-            x = self.layer(index, x, layout)
+    def encode(self, tokens: mx.array, batch: Batch) -> mx.array:
+        """From each token's row of the embedding table to its final state."""
+        x = self.embed(tokens, batch)
+        for index in range(self.config.layers):
+            x = self.layer(index, x, batch.tokens)
         return self.final_norm(x)
 
-    def embedding_norm(self, embeddings: mx.array) -> mx.array:
-        return self._norm(embeddings, "embeddings.norm")
+    def embed(self, tokens: mx.array, batch: Batch) -> mx.array:
+        """The input of the first layer."""
+        return _ARCHITECTURES[self.config.architecture].embed(self, tokens, batch)
 
-    def final_norm(self, x: mx.array) -> mx.array:
-        return self._norm(x, "final_norm")
+    def embedding_norm(self, tokens: mx.array) -> mx.array:
+        return self.norm(tokens, "embeddings.norm")
 
     def layer(self, index: int, x: mx.array, layout: Layout) -> mx.array:
-        attended = self.attention(index, self.qkv(index, x), layout)
-        return self.mlp(index, x, attended)
+        return _ARCHITECTURES[self.config.architecture].layer(self, index, x, layout)
 
-    def qkv(self, index: int, x: mx.array) -> mx.array:
-        """Queries, then keys, then values: [tokens, 3 * width]."""
-        if index:  # the first layer's input has just been normalised
-            x = self._norm(x, f"layers.{index}.attn_norm")
-        return self.ops.linear(x, self._weight(f"layers.{index}.attn.Wqkv"))
+    def final_norm(self, x: mx.array) -> mx.array:
+        """A layer's output, on the scale of the final states."""
+        return _ARCHITECTURES[self.config.architecture].final_norm(self, x)
 
-    def attention(self, index: int, qkv: mx.array, layout: Layout) -> mx.array:
-        """Attention within each row, a group of rows at a time: [tokens, width]."""
-        config, ops = self.config, self.ops
-        local = config.local[index]
-        theta, reach = (config.local_theta, config.reach) if local else (config.global_theta, None)
-        attended = []
-        for group, x in zip(layout.groups, ops.to_groups(qkv, layout, config.head_size), strict=True):
+    def pool(self, x: mx.array, batch: Batch, pooling: str) -> mx.array:
+        """[rows, width] in float32: each row's first token ("cls"), or the mean of its tokens ("mean")."""
+        if pooling == "cls":
+            return self.ops.float32(self.ops.take(x, batch.starts))
+        return self.ops.means(self.ops.float32(x), batch.tokens)
+
+    def classify(self, x: mx.array, batch: Batch) -> mx.array:
+        """A cross-encoder's logits, [rows, classes], from the final states."""
+        pooled = self.pool(x, batch, self.config.classifier_pooling)
+        return self.linear(_ARCHITECTURES[self.config.architecture].pooler(self, pooled), "classifier")
+
+    def attention(
+        self, qkv: mx.array, layout: Layout, theta: float | None = None, reach: int | None = None
+    ) -> mx.array:
+        """Attention within each row, a group of rows at a time. `theta` is the base of rotary positions."""
+        ops, attended = self.ops, []
+        for group, x in zip(layout.groups, ops.to_groups(qkv, layout, self.config.head_size), strict=True):
             qk, v = ops.split_heads(x, 2, 1)  # [rows, heads, length, head size]
-            # Positions restart in each row, so its neighbours cannot shift it.
-            q, k = ops.split_heads(ops.rope(qk, theta, group.positions), 1, 1)
-            attended.append(ops.attend(q, k, v, *group.sight(reach)))
+            if theta:  # positions restart in each row, so its neighbours cannot shift it
+                qk = ops.rope(qk, theta, group.positions)
+            attended.append(ops.attend(*ops.split_heads(qk, 1, 1), v, *group.mask(reach)))
         return ops.from_groups(attended, layout)
 
-    def mlp(self, index: int, x: mx.array, attended: mx.array) -> mx.array:
-        """Add attention's output to the residual stream, and then the gated MLP's."""
-        ops, name = self.ops, f"layers.{index}"
-        x = ops.linear(attended, self._weight(f"{name}.attn.Wo"), x)
-        hidden = ops.gated(self._norm(x, f"{name}.mlp_norm"), self._weight(f"{name}.mlp.Wi"))
-        return ops.linear(hidden, self._weight(f"{name}.mlp.Wo"), x)
+    def linear(self, x: mx.array, name: str, residual: mx.array | None = None) -> mx.array:
+        weight, bias = self.weights[f"encoder.{name}.weight"], self.weights.get(f"encoder.{name}.bias")
+        if bias is None or residual is None:
+            return self.ops.linear(x, weight, residual if bias is None else bias)
+        return self.ops.add(self.ops.linear(x, weight, bias), residual)
 
-    def _weight(self, name: str) -> Any:
-        return self.weights[f"encoder.{name}.weight"]
-
-    def _norm(self, x: mx.array, name: str) -> mx.array:
-        return self.ops.norm(x, self._weight(name), None, self.config.eps)
+    def norm(self, x: mx.array, name: str) -> mx.array:
+        weight, bias = self.weights[f"encoder.{name}.weight"], self.weights.get(f"encoder.{name}.bias")
+        return self.ops.norm(x, weight, bias, self.config.eps)

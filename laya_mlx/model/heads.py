@@ -2,7 +2,7 @@
 
 import mlx.core as mx
 
-from .batch import Batch, Layout
+from .batch import Batch, Layout, Options
 from .encoder import Encoder
 from .fitted import read_once
 
@@ -15,18 +15,18 @@ class Model(Encoder):
         """Option logits, [rows, options], and action logits, [rows, actions], in float32."""
         if self.config.fitted:
             return read_once(self, embeddings, batch)
-        return self.heads(self.encode(embeddings, batch.tokens), batch)
+        return self.heads(self.encode(embeddings, batch), batch)
 
     def heads(self, x: mx.array, batch: Batch) -> tuple[mx.array, mx.array]:
-        ops = self.ops
-        x = ops.add(x, ops.take(self.weights["type_emb.weight"], batch.qtypes))
+        ops, options = self.ops, batch.options
+        x = ops.add(x, ops.take(self.weights["type_emb.weight"], options.qtypes))
         for index in range(self.config.head_layers):
             x = self.head_layer(index, x, batch)
         if not self.config.head_layers:
-            x = ops.take(x, batch.picks)
+            x = ops.take(x, options.picks)
         x = ops.float32(x)  # few tokens are left, and action logits reach the thousands
-        logits = self.scorer(x, batch)
-        return logits, self.act_head(ops.take(x, batch.firsts), logits, batch)
+        logits = self.scorer(x, options)
+        return logits, self.act_head(ops.take(x, options.firsts), logits, options)
 
     def head_layer(self, index: int, x: mx.array, batch: Batch) -> mx.array:
         """A pre-norm transformer layer. The last one is only worked out at the tokens that are read."""
@@ -34,8 +34,8 @@ class Model(Encoder):
         normed = asking = self._biased_norm(x, name + "norm1.")
         queries = batch.tokens
         if index == self.config.head_layers - 1:
-            x, asking = self.ops.take(x, batch.picks), self.ops.take(normed, batch.picks)
-            queries = batch.picked
+            x, asking = self.ops.take(x, batch.options.picks), self.ops.take(normed, batch.options.picks)
+            queries = batch.options.picked
         q = self.head_projection(name, slice(0, width), asking)
         kv = self.head_projection(name, slice(width, 3 * width), normed)
         return self.head_mlp(name, x, self.head_attention(q, kv, queries, batch.tokens))
@@ -60,30 +60,26 @@ class Model(Encoder):
         hidden = ops.relu(self._linear(self._biased_norm(x, name + "norm2."), name + "linear1."))
         return ops.add(x, self._linear(hidden, name + "linear2."))
 
-    def scorer(self, x: mx.array, batch: Batch) -> mx.array:
+    def scorer(self, x: mx.array, options: Options) -> mx.array:
         """One logit at each option's marker."""
         hidden = self.ops.gelu(self._linear(self._biased_norm(x, "scorer.0."), "scorer.1."))
-        scores = mx.take(mx.asarray(self._linear(hidden, "scorer.3.")), batch.slots, stream=self.ops.device)
-        return mx.where(batch.used, scores, UNUSED, stream=self.ops.device)
+        scores = self.ops.xp.take(self._linear(hidden, "scorer.3."), options.slots)
+        return self.ops.xp.where(options.used, scores, UNUSED)
 
-    def act_head(self, firsts: mx.array, logits: mx.array, batch: Batch) -> mx.array:
+    def act_head(self, firsts: mx.array, logits: mx.array, options: Options) -> mx.array:
         """Reads each row's first token, its top probability and margin, its entropy and its option count."""
-        on = self.ops.device
-        p = mx.softmax(logits, axis=1, stream=on)
-        *_, second, top = mx.split(
-            mx.sort(p, axis=1, stream=on), [p.shape[1] - 2, p.shape[1] - 1], 1, stream=on
-        )
-        log_p = mx.log(mx.maximum(p, 1e-9, stream=on), stream=on)
-        entropy = mx.multiply(p, log_p, stream=on).sum(axis=1, keepdims=True, stream=on)
+        xp, p = self.ops.xp, self.ops.softmax(logits)
+        *_, second, top = xp.split(xp.sort(p, axis=1), [p.shape[1] - 2, p.shape[1] - 1], 1)
+        entropy = xp.sum(xp.multiply(p, xp.log(xp.maximum(p, 1e-9))), axis=1, keepdims=True)
         features = [
             firsts,
             top,
-            mx.subtract(top, second, stream=on),
-            mx.divide(entropy, batch.even_log_p, stream=on),
-            batch.option_share,
+            xp.subtract(top, second),
+            xp.divide(entropy, options.even_log_p),
+            options.share,
         ]
-        hidden = self.ops.gelu(self._linear(mx.concatenate(features, axis=1, stream=on), "act_head.0."))
-        return mx.asarray(self._linear(hidden, "act_head.2."))
+        hidden = self.ops.gelu(self._linear(xp.concatenate(features, axis=1), "act_head.0."))
+        return self._linear(hidden, "act_head.2.")
 
     def _linear(self, x: mx.array, name: str) -> mx.array:
         return self.ops.linear(x, self.weights[name + "weight"], self.weights[name + "bias"])

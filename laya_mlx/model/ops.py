@@ -6,7 +6,7 @@ switching it for a pass, would tie this model to whatever the host program's oth
 
 import math
 from collections.abc import Iterable
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import mlx.core as mx
@@ -34,10 +34,21 @@ def band(queries: int, keys: int, offset: int, reach: int) -> np.ndarray:
     return np.abs(np.arange(queries)[:, None] + offset - np.arange(keys)) <= reach
 
 
+class OnDevice:
+    """MLX's functions, each bound to one device."""
+
+    def __init__(self, device: mx.DeviceType) -> None:
+        self._device = device
+
+    def __getattr__(self, name: str) -> Any:
+        return partial(getattr(mx, name), stream=self._device)
+
+
 class Ops:
     def __init__(self, device: mx.DeviceType = mx.cpu, banded: bool = False) -> None:
         """`banded` spells a local layer's window out as a mask."""
         self.device, self.banded = device, banded
+        self.xp: Any = OnDevice(device)  # for small work, by the functions that NumPy and MLX share
 
     def add(self, a: mx.array, b: mx.array) -> mx.array:
         return mx.add(a, b, stream=self.device)
@@ -70,6 +81,16 @@ class Ops:
         x = mx.concatenate(flat, stream=on) if len(flat) > 1 else flat[0]
         return x if layout.real is None else self.take(x, layout.real)
 
+    def means(self, x: mx.array, layout: Layout) -> mx.array:
+        """[rows, width]: the mean of each row's items."""
+        xp, means = self.xp, []
+        for group, items in zip(layout.groups, self.to_groups(x, layout, x.shape[1]), strict=True):
+            lengths = np.array(group.lengths, np.float32).reshape(-1, 1, 1, 1)
+            shares = mx.array((np.arange(group.shape[1]) < lengths) / lengths)
+            mean = xp.matmul(shares, self.rows(items, slice(0, len(lengths))))
+            means.append(xp.reshape(mean, (len(lengths), -1)))
+        return xp.concatenate(means)
+
     def split_heads(self, x: mx.array, first: int, second: int) -> list[mx.array]:
         """Cut [rows, heads, length, size] in two along its heads, in the ratio `first` to `second`."""
         return list(mx.split(x, [x.shape[1] * first // (first + second)], axis=1, stream=self.device))
@@ -94,12 +115,19 @@ class Ops:
         erf = mx.erf(mx.multiply(x, math.sqrt(0.5), stream=on), stream=on)
         return mx.multiply(x, mx.add(mx.multiply(erf, 0.5, stream=on), 0.5, stream=on), stream=on)
 
-    def gate(self, a: mx.array, b: mx.array) -> mx.array:
-        return mx.multiply(self.gelu(a), b, stream=self.device)
+    def silu(self, x: mx.array) -> mx.array:
+        return mx.multiply(x, mx.sigmoid(x, stream=self.device), stream=self.device)
 
-    def gated(self, x: mx.array, weight: Matrix) -> mx.array:
-        """GELU of the projection's first half, times its second."""
-        return self.gate(*mx.split(self.linear(x, weight), 2, axis=-1, stream=self.device))
+    def softmax(self, x: mx.array) -> mx.array:
+        return mx.softmax(x, axis=-1, stream=self.device)
+
+    def gate(self, a: mx.array, b: mx.array, activation: str) -> mx.array:
+        return mx.multiply(getattr(self, activation)(a), b, stream=self.device)
+
+    def gated(self, x: mx.array, weight: Matrix, activation: str) -> mx.array:
+        """The `activation`, "gelu" or "silu", of the projection's first half, times its second."""
+        a, b = mx.split(self.linear(x, weight), 2, axis=-1, stream=self.device)
+        return self.gate(a, b, activation)
 
     def rope(self, x: mx.array, theta: float, positions: mx.array | None = None) -> mx.array:
         """Turn [rows, heads, length, size] by position: 0, 1, 2 and so on, unless `positions` are given."""

@@ -83,7 +83,7 @@ def test_weights_that_are_not_numbers_give_no_answer(copy):
         ("rl_agent_config.json", {"head_layers": None}),
         ("rl_agent_config.json", {"max_len": "long"}),
         ("encoder/config.json", {"model_type": "bert"}),
-        ("encoder/config.json", {"hidden_activation": "silu"}),
+        ("encoder/config.json", {"hidden_activation": "relu"}),
         ("encoder/config.json", {"local_rope_theta": None}),
     ],
 )
@@ -157,13 +157,13 @@ def test_help_loads_neither_mlx_nor_numpy():
     assert not {"mlx", "numpy", "tokenizers"} & set(loaded)
 
 
-OLD, NEW = "a" * 40, "b" * 40
+OLD, NEW, TRIAL = "a" * 40, "b" * 40, "c" * 40
 
 
 @pytest.fixture
 def hub(checkpoint, tmp_path):
     """A hub on loopback with one bundle, and a way to load from it in a process with an empty cache."""
-    asked, commits = [], {"main": OLD, "trial": NEW, OLD: OLD, NEW: NEW}
+    asked, commits = [], {"main": OLD, "trial": TRIAL, OLD: OLD, NEW: NEW, TRIAL: TRIAL}
 
     class Hub(BaseHTTPRequestHandler):
         def do_HEAD(self):
@@ -227,10 +227,9 @@ def test_a_checkpoint_keeps_its_commit_until_it_is_refreshed(hub, tmp_path):
     assert commit("") == (OLD, True)
     hub.commits["main"] = NEW
     assert commit("'multilingual'") == (NEW, True)
-    next(tmp_path.glob("hub/*/refs/laya-mlx")).unlink()  # as in a cache that another program filled
     assert commit("'english'") == (OLD, False)
     assert commit("revision='main'", offline=True) == (OLD, False)
-    assert commit("revision='trial'") == (NEW, True)
+    assert commit("revision='trial'") == (TRIAL, True)
     assert commit("") == (OLD, False)
     assert commit("revision='main'") == (NEW, True)
     assert commit("", offline=True) == (NEW, False)
@@ -245,6 +244,7 @@ def test_a_missing_folder_is_not_taken_for_a_hub_id(hub, tmp_path):
 def test_a_refused_download_names_the_file_and_the_remedy(hub):
     last = hub("'someone/private'")[0].stderr.splitlines()[-1]
     assert all(part in last for part in ("rl_agent_config.json", "someone/private", "HF_TOKEN", "starter"))
+    assert "laya-mlx fit --questions" in last
 
 
 @pytest.mark.parametrize("value", [np.inf, -np.inf, np.nan, -np.nan])

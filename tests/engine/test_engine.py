@@ -127,7 +127,7 @@ def test_cudas_few_shapes_change_no_answer(tmp_path, layout):
         np.testing.assert_allclose(odds(agent, rows_of(lengths)), wanted, atol=1e-4)
     for length in range(8, 512):
         batch = rounding.batch([rows_of([length])])
-        shapes.add((len(batch.ids), batch.tokens.groups[0].shape, batch.picked.groups[0].shape))
+        shapes.add((len(batch.ids), batch.tokens.groups[0].shape, batch.options.picked.groups[0].shape))
     assert len(shapes) <= 8
 
 

@@ -33,6 +33,14 @@ def gelu(x: np.ndarray) -> np.ndarray:
     return y
 
 
+def silu(x: np.ndarray) -> np.ndarray:
+    half = x * 0.5
+    y = np.tanh(half)
+    y += 1
+    y *= half
+    return y
+
+
 def exponentiate(scores: np.ndarray, visible: np.ndarray | None) -> np.ndarray:
     """Turn [..., keys, queries] into unnormalised softmax weights, in place. Returns each query's total."""
     if scores.max() > _SAFE or scores.min() < -_SAFE:  # seldom, and it doubles the work

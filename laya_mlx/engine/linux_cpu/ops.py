@@ -14,6 +14,7 @@ from typing import Any
 import mlx.core as mx
 import numpy as np
 
+from ...checkpoint.temperatures import softmax
 from ...model.batch import Layout
 from ...model.ops import GROUP, Matrix, Ops, Quantized, band
 from ..packing import shares
@@ -34,15 +35,24 @@ class CpuOps(Ops):
         """`tiles` cuts products so small that the BLAS reads the weights where they lie."""
         super().__init__()
         self.cores, self.tiles = cores, tiles
+        self.xp = np
 
     def add(self, a: Any, b: Any) -> Any:
-        return np.add(a, b, out=np.empty_like(a))
+        return np.add(a, b, order="F")
 
     def take(self, x: Any, indices: Any) -> Any:
-        return x[np.asarray(indices)] if isinstance(x, np.ndarray) else super().take(x, indices)
+        return np.asarray(x)[np.asarray(indices)]
 
-    def float32(self, x: Any) -> mx.array:
-        return to_mlx(x)
+    def float32(self, x: Any) -> Any:
+        return x
+
+    def means(self, x: Any, layout: Layout) -> Any:
+        lengths = layout.lengths
+        sums = np.add.reduceat(x[: lengths.sum()], lengths.cumsum() - lengths)
+        return sums / lengths.astype(np.float32)[:, None]
+
+    def softmax(self, x: Any) -> Any:
+        return softmax(x)
 
     def relu(self, x: Any) -> Any:
         return np.maximum(x, 0)
@@ -68,12 +78,12 @@ class CpuOps(Ops):
         self._products(x, weight, 1, finish)
         return out.T if residual or add is None else np.add(out.T, np.asarray(add), out=out.T)
 
-    def gated(self, x: Any, weight: Matrix) -> Any:
+    def gated(self, x: Any, weight: Matrix, activation: str) -> Any:
         out = np.empty((_height(weight) // 2, len(x)), np.float32)
 
         def finish(part: slice, a: np.ndarray, b: np.ndarray) -> None:
             for some in shares(len(a), 1 + 2 * a.size // _BLOCK):
-                np.multiply(numerics.gelu(a[some]), b[some], out=_tiled(out[part], a)[some])
+                np.multiply(getattr(numerics, activation)(a[some]), b[some], out=_tiled(out[part], a)[some])
 
         self._products(x, weight, 2, finish)
         return out.T
