@@ -13,6 +13,7 @@ import socket
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from collections import Counter
 from collections.abc import Callable
@@ -36,6 +37,12 @@ NEIGHBOURS = 4  # harmless lines around the one that is hidden
 def read(name: str) -> list[dict[str, str]]:
     with (TABLES / name).open(newline="", encoding="utf-8") as file:
         return list(csv.DictReader(file))
+
+
+def fit_rows(rows: list[dict[str, str]], folder: str, **keywords: Any) -> None:
+    with tempfile.NamedTemporaryFile("w", suffix=".jsonl") as file:
+        print(*map(json.dumps, rows), sep="\n", file=file, flush=True)
+        laya_mlx.fit(file.name, folder, column="command", **keywords)
 
 
 def payload(command: str) -> dict[str, Any]:
@@ -92,7 +99,7 @@ def main() -> None:
 @click.option("--rows", type=int, help="Learn from a random sample of the table.")
 def fit(folder: str, rows: int | None) -> None:
     table = read("commands.csv")
-    laya_mlx.fit(random.Random(0).sample(table, rows or len(table)), folder, column="command")
+    fit_rows(random.Random(0).sample(table, rows) if rows else table, folder)
 
 
 @main.command()
