@@ -1,139 +1,170 @@
-"""The routes. Each parses, calls the service, and formats."""
+"""The routes, and their OpenAPI description."""
 
+import asyncio
+from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
-from fastapi import APIRouter, FastAPI, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from pydantic.json_schema import models_json_schema
-from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
 
 from .. import __version__
-from ..decisions import jev
-from ..types import Result
-from . import playground, wire
-from .guard import OPEN, Guard, route_path
-from .replies import Refusal, failure, reply
+from ..errors import BusyError
+from . import openai_api, playground, protocols, wire
+from .middleware import OPEN, App
+from .protocols import SIDECAR
+from .replies import HOOK_PATH, OPENAI_PATH, SIDECAR_PATH, Refusal, reply
 from .service import Service
 
-_SIDECAR = {"contractVersion": 1}
 _SIDECAR_BODY = 256 * 1024
-routes = APIRouter()
+_HOOK_SECONDS = 20  # sooner than coding agents give up on a hook, after which they run the call
 
 
-def _described(ask: type[wire.Ask], answered: type, failed: type = wire.Failed) -> dict[str, Any]:
-    """Routes read their own bodies, within bounds, so the description has to be told their shape."""
-    schema = {"$ref": f"#/components/schemas/{ask.__name__}"}
-    return {
-        "openapi_extra": {
-            "requestBody": {"required": True, "content": {"application/json": {"schema": schema}}}
-        },
-        "responses": {200: {"model": answered}, "4XX": {"model": failed}, 503: {"model": failed}},
-    }
-
-
-@routes.post("/v1/systemone", **_described(wire.AskOne, wire.Answered))
 async def system_one(request: Request) -> Response:
     """Answer questions about one state, as Jev does."""
-    service: Service = request.app.state.service
-    limit, strict = service.settings.max_body, service.settings.jev_strict
-    return await service.answer(request, wire.AskOne, limit, lambda results: jev.response(results[0], strict))
+    return await request.app.service.answer(request, protocols.system_one)
 
 
-@routes.post("/v1/systemone/batch", **_described(wire.AskMany, wire.AnsweredMany))
 async def system_one_batch(request: Request) -> Response:
     """Ask the same questions of many states. Results keep their order."""
-    service: Service = request.app.state.service
-
-    def together(results: list[Result]) -> dict[str, Any]:
-        found = [jev.response(result, service.settings.jev_strict) for result in results]
-        total = {name: sum(one["usage"][name] for one in found) for name in jev.TOKENS}
-        return {"results": found, "total_usage": total}
-
-    return await service.answer(request, wire.AskMany, service.settings.max_body, together)
+    return await request.app.service.answer(request, protocols.batch)
 
 
-@routes.post("/v1/route", **_described(wire.AskRoute, wire.Routed))
+async def decisions(request: Request) -> Response:
+    """Answer questions about one input, as OpenAI's Decisions API does."""
+    return await request.app.service.answer(request, openai_api.decisions)
+
+
+async def gate(request: Request) -> Response:
+    """Say whether to act, review or escalate."""
+    return await request.app.service.answer(request, protocols.gate)
+
+
+async def hook(request: Request) -> Response:
+    """A coding agent's PreToolUse hook. The status is always 200, and any failure is a `deny`."""
+    try:
+        async with asyncio.timeout(_HOOK_SECONDS):
+            return await request.app.service.answer(request, partial(protocols.hook, request.query_params))
+    except TimeoutError:
+        raise BusyError(f"there was no verdict within {_HOOK_SECONDS} s") from None
+
+
 async def route(request: Request) -> Response:
     """Say which checkpoint would answer, and why, without running it."""
-    return reply(await request.app.state.service.route(request))
+    return await request.app.service.route(request, protocols.route)
 
 
-@routes.get("/v1/models")
-async def list_models(request: Request) -> Response:
-    """The names that a request's `model` can take, with students' questions and the weights' dates."""
-    service: Service = request.app.state.service
-    models: list[dict[str, Any]] = []
-    for name, agent in service.ready().agents.items():
-        date = datetime.fromtimestamp(agent.model_runner.embeddings.file.opened.st_mtime, UTC)
-        description = f"The Laya checkpoint {agent.name}, on this machine."
-        models.append({"name": name, "description": description, "release_date": f"{date:%Y-%m-%d}"})
-        if agent.questions and not service.settings.jev_strict:
-            models[-1]["x_questions"] = agent.questions
-    latest = {"name": "jev-latest", "description": "Whichever of this server's checkpoints suits the state."}
-    return reply({"models": [latest | {"release_date": max(one["release_date"] for one in models)}, *models]})
-
-
-@routes.post("/predict", **_described(wire.AskOne, wire.Answered, wire.SidecarFailed))
 async def predict(request: Request) -> Response:
     """The abmind sidecar's route: the library's own result, with Laya's confidence."""
-    service: Service = request.app.state.service
+    service: Service = request.app.service
     if request.headers.get("content-length") == "0":
         raise Refusal(413, "invalid_request", "the body is empty")
-    limit = min(_SIDECAR_BODY, service.settings.max_body)
-    return await service.answer(request, wire.AskOne, limit, lambda results: {**results[0], **_SIDECAR})
+    return await service.answer(request, protocols.sidecar, min(_SIDECAR_BODY, service.settings.max_body))
 
 
-@routes.get("/health")
+async def list_models(request: Request) -> Response:
+    """The names that a request's `model` can take, with their digests, dates and own questions."""
+    service: Service = request.app.service
+    models, listed = service.ready(), []
+    for name, agent in models.agents.items():
+        date = datetime.fromtimestamp(agent.model_runner.embeddings.file.opened.st_mtime, UTC)
+        description = f"The Laya checkpoint {agent.name}, on this machine."
+        entry: dict[str, Any] = {"name": name, "description": description, "release_date": f"{date:%Y-%m-%d}"}
+        if not service.settings.jev_strict:
+            entry["x_digest"] = models.digests[name]
+            if agent.questions:
+                entry["x_questions"] = agent.questions
+        listed.append(entry)
+    latest = {"name": "jev-latest", "description": "Whichever of this server's checkpoints suits the state."}
+    return reply({"models": [latest | {"release_date": max(one["release_date"] for one in listed)}, *listed]})
+
+
 async def health(request: Request) -> Response:
     """200 and `ready` once the models are warm. 503 until then, and while requests would fail."""
-    models = request.app.state.service.models
-    if models is None:
-        return reply({"status": "warming", **_SIDECAR}, 503, {"retry-after": "1"})
-    if fault := request.app.state.service.fault():
-        reason = {"reason": fault} if request.state.trusted else {}
-        return reply({"status": "failing", **_SIDECAR, **reason}, 503, {"retry-after": "1"})
-    facts = {
-        "model": ", ".join(models.agents),
-        "loaded": list(models.agents),
-        "device": next(iter(models.agents.values())).device,
-        "layaVersion": __version__,
-    }
-    return reply({"status": "ready", **_SIDECAR, **(facts if request.state.trusted else {})})
+    service: Service = request.app.service
+    facts: dict[str, Any] = {}
+    if (models := service.models) is None:
+        status = "warming"
+    elif fault := service.fault():
+        status, facts = "failing", {"reason": fault}
+    else:
+        status = "ready"
+        facts = {
+            "model": ", ".join(models.agents),
+            "digest": ", ".join(models.digests.values()),
+            "loaded": list(models.agents),
+            "device": next(iter(models.agents.values())).device,
+            "layaVersion": __version__,
+        }
+    if service.reload_error:
+        facts["reload_error"] = service.reload_error
+    found = {"status": status, **SIDECAR, **(facts if request.state.trusted else {})}
+    return reply(found) if status == "ready" else reply(found, 503, {"retry-after": "1"})
 
 
-@routes.get("/metrics", response_class=Response)
 async def metrics(request: Request) -> Response:
     """Prometheus metrics."""
-    return Response(
-        generate_latest(request.app.state.service.metrics.registry), media_type=CONTENT_TYPE_LATEST
+    return Response(generate_latest(request.app.service.metrics.registry), media_type=CONTENT_TYPE_LATEST)
+
+
+class Endpoint(NamedTuple):
+    """A POST route has the shapes of its body, its reply and its errors. A GET route has none."""
+
+    path: str
+    handler: Callable[[Request], Awaitable[Response]]
+    asked: Any = None
+    answered: Any = None
+    failed: Any = None
+
+
+ENDPOINTS = [
+    Endpoint("/v1/systemone", system_one, wire.AskOne, wire.Answered, wire.Failed),
+    Endpoint("/v1/systemone/batch", system_one_batch, wire.AskMany, wire.AnsweredMany, wire.Failed),
+    Endpoint(OPENAI_PATH, decisions, wire.AskDecisions, wire.Decided, wire.DecisionsFailed),
+    Endpoint("/v1/gate", gate, wire.AskGate, wire.Gated, wire.Failed),
+    Endpoint(HOOK_PATH, hook, wire.ToolUse, wire.HookReply),
+    Endpoint("/v1/route", route, wire.AskRoute, wire.Routed, wire.Failed),
+    Endpoint(SIDECAR_PATH, predict, wire.AskOne, wire.Answered, wire.SidecarFailed),
+    Endpoint("/v1/models", list_models),
+    Endpoint("/health", health),
+    Endpoint("/metrics", metrics),
+]
+
+
+async def openapi(request: Request) -> Response:
+    shapes = {(shape, "validation"): None for one in ENDPOINTS for shape in one[2:] if shape}
+    refs, schemas = models_json_schema(list(shapes), ref_template="#/components/schemas/{model}")  # type: ignore[arg-type]
+
+    def content(shape: Any) -> dict[str, Any]:
+        return {"content": {"application/json": {"schema": refs[shape, "validation"]}}} if shape else {}
+
+    paths, settings = {}, request.app.service.settings
+    for path, handler, asked, answered, failed in ENDPOINTS:
+        responses = {"200": {"description": "Success", **content(answered)}}
+        operation: dict[str, Any] = {"operationId": handler.__name__, "description": handler.__doc__}
+        if failed:
+            responses |= dict.fromkeys(("4XX", "503"), {"description": "Refused", **content(failed)})
+        if asked:
+            operation["requestBody"] = {"required": True, **content(asked)}
+        if settings.api_key and path not in OPEN:
+            operation["security"] = [{"key": []}]
+        paths[path] = {"post" if asked else "get": operation | {"responses": responses}}
+    key = {"type": "http", "scheme": "bearer"}
+    return reply(
+        {
+            "openapi": "3.1.0",
+            "info": {"title": "laya-mlx", "version": __version__},
+            "servers": [{"url": request.scope["root_path"] or "/"}],
+            "paths": paths,
+            "components": {"schemas": schemas["$defs"], "securitySchemes": {"key": key}},
+        }
     )
 
 
-def create_app(service: Service) -> FastAPI:
-    app = FastAPI(
-        title="laya-mlx",
-        version=__version__,
-        redirect_slashes=False,
-        docs_url=None,  # these two pages load their scripts from the internet
-        redoc_url=None,
-        telemetry={"auto_configure": False},  # which a variable meant for another program could turn on
-    )
-    app.state.service = service
-    app.include_router(routes)
-    app.include_router(playground.routes, include_in_schema=False)
-    app.add_middleware(Guard, service.settings, service.metrics, service.budgets)
-    app.add_exception_handler(HTTPException, lambda request, error: failure(error, route_path(request.scope)))
-    _finish_description(app.openapi(), bool(service.settings.api_key))
-    return app
-
-
-def _finish_description(spec: dict[str, Any], keyed: bool) -> None:
-    asks = [(ask, "validation") for ask in (wire.AskOne, wire.AskMany, wire.AskRoute)]
-    _, found = models_json_schema(asks, ref_template="#/components/schemas/{model}")  # type: ignore[arg-type]
-    spec["components"]["schemas"] |= found["$defs"]
-    if keyed:
-        spec["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
-        for path in spec["paths"].keys() - OPEN:
-            for operation in spec["paths"][path].values():
-                operation["security"] = [{"key": []}]
+def create_app(service: Service) -> App:
+    routes = [Route(one.path, one.handler, methods=["POST" if one.asked else "GET"]) for one in ENDPOINTS]
+    return App(service, [*routes, Route("/openapi.json", openapi), *playground.routes])

@@ -57,19 +57,23 @@ def inflate(data: bytes, encoding: str, most: int) -> bytes:
         raise InputError(f"the body is not valid {encoding}") from None
 
 
-def parse(data: bytes, limit: int) -> tuple[Any, int]:
-    """The value, and how many values are in it. Each costs time in which no other thread runs."""
+def parse(data: bytes, limit: int) -> Any:
+    """The values are counted first, because each takes some twenty times more memory than its text."""
     _check_size(len(data), limit)
     text = decode(data, "the body")
-    outside_strings = "".join(text.replace("\\\\", "").replace('\\"', "").split('"')[::2])
-    if (values := sum(map(outside_strings.count, ",[{"))) > (most := max(MAX_VALUES, limit // 16)):
+    if len(text) > (most := max(MAX_VALUES, limit // 16)) and _count_values(text) > most:
         raise TooLongError(f"the body has over {most:,} JSON values; send fewer, or send them as text")
     try:
-        return parse_json(text, "the body"), values
+        return parse_json(text, "the body")
     except InputError as error:
         if isinstance(error.__context__, json.JSONDecodeError | RecursionError):
             raise
         raise InputError(_repeated(text)) from None
+
+
+def _count_values(text: str) -> int:
+    outside_strings = "".join(text.replace("\\\\", "").replace('\\"', "").split('"')[::2])
+    return sum(map(outside_strings.count, ",[{"))
 
 
 def _repeated(text: str) -> str:

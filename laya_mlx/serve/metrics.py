@@ -26,7 +26,11 @@ class Metrics:
         self.in_flight = Gauge("laya_requests_in_flight", "Accepted and not yet answered.", registry=registry)
         self.ready = Gauge("laya_ready", "1 once the models are warm.", registry=registry)
 
-    def count(self, name: str, result: Result) -> None:
+    def count_request(self, route: str, status: int, seconds: float) -> None:
+        self.requests.labels(route, status).inc()
+        self.seconds.labels(route).observe(seconds)
+
+    def count_result(self, name: str, result: Result) -> None:
         """`name` is the model that was asked."""
         answers = result["answers"].values()
         self.decisions.labels(name).inc()

@@ -1,7 +1,9 @@
-"""The checkpoints that a server holds. All are loaded at start, so that no request can load another."""
+"""The checkpoints that a server holds. All are loaded together, so that no request can load another."""
 
+import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +18,9 @@ from ..runner import Runner
 from .replies import Refusal
 from .settings import Settings
 
-# Names that leave the choice to the server: Jev's, with or without a gateway's prefix, and Laya's as a whole.
+# Names that leave the choice to the server: the hosted services', also behind a gateway's prefix, and Laya's.
 _ANY_MODEL = re.compile(
-    rf"(.*\btypesafe(-ai)?/)?jev\b.*|{DEFAULT_MODEL}|laya|laya-rl-agent|default|auto|", re.S
+    rf"(.*\btypesafe(-ai)?/)?jev\b.*|(openai/)?gpt-.*|{DEFAULT_MODEL}|laya|laya-rl-agent|default|auto|", re.S
 )
 _BY_HUB_ID = {repo: name for name, repo in STANDALONE.items()} | {
     f"{DEFAULT_MODEL}/{folder}": name for name, folder in SUBFOLDERS.items() if folder
@@ -26,7 +28,7 @@ _BY_HUB_ID = {repo: name for name, repo in STANDALONE.items()} | {
 _WARM_UP = "Is the server ready to answer?"
 
 
-class Models(BaseHook):
+class Models:
     """One agent, or a Router and its agents. `keywords` are those of `load`."""
 
     def __init__(self, model: str | None, keywords: Mapping[str, Any], settings: Settings) -> None:
@@ -43,16 +45,25 @@ class Models(BaseHook):
             self.runner = self._router(keywords, settings)
         self.routed = not model
         self.general = "fallback" in keywords or not all(agent.questions for agent in self.agents.values())
+        self.digests = {name: agent.digest for name, agent in self.agents.items()}
+        # Each model's own questions, by their JSON. A request that repeats them needs no checking.
+        self.known = {
+            json.dumps(one.questions): one.questions for one in self.agents.values() if one.questions
+        }
         for agent in self.agents.values():
             agent.predict(_WARM_UP, agent.questions or {"ready": {"type": "noul", "instructions": _WARM_UP}})
+
+    def __str__(self) -> str:
+        return ", ".join(f"{name} ({digest})" for name, digest in self.digests.items())
 
     def _router(self, keywords: Mapping[str, Any], settings: Settings) -> Router:
         entries = [entry.strip().partition("=") for entry in settings.models.split(",") if entry.strip()]
         if not entries:
             raise InputError("--models names no checkpoint")
         sources = {name: source for name, _, source in entries if source}
-        router = Router(sources, agent_kwargs=keywords, auto_task_detection=settings.auto_task, hooks=self)
+        router = Router(sources, agent_kwargs=keywords, auto_task_detection=settings.auto_task)
         names = [router.resolve(name) for name, *_ in entries]
+        router.add_hook(_KeepToLoaded(names))
         router.default = router.resolve(
             settings.default_model or ("multilingual" if "multilingual" in names else names[0])
         )
@@ -84,6 +95,11 @@ class Models(BaseHook):
             400, "api_usage_error", f"this server does not hold that model; use jev-latest or {held}"
         )
 
+    def own_questions(self, picked: str | None) -> Questions | None:
+        """What a request asks if it leaves its questions out. `picked` comes from `pick`."""
+        first, *others = [self.agents[picked]] if picked else self.agents.values()
+        return first.questions if all(other.questions == first.questions for other in others) else None
+
     def route(self, state: State, questions: Questions, options: Options) -> RouteDecision:
         """Which checkpoint would answer, and why."""
         if isinstance(self.runner, Router):
@@ -94,13 +110,19 @@ class Models(BaseHook):
         reason = "the server holds only this checkpoint"
         return RouteDecision(model=name, repo=name, reason=reason, workflow=None, detection=None)
 
+
+@dataclass
+class _KeepToLoaded(BaseHook):
+    """Stops a Router from choosing a checkpoint that is not loaded. Only `multilingual` can stand in."""
+
+    names: Sequence[str]
+
     def on_route(self, ctx: PredictContext) -> None:
-        """The multilingual checkpoint can stand in for another; the English one cannot."""
-        if ctx.model not in self.agents:
-            if "multilingual" not in self.agents:
+        if ctx.model not in self.names:
+            if "multilingual" not in self.names:
                 raise InputError(
                     f"this state needs the {ctx.model} checkpoint, which the server does not hold; "
-                    f"add it to --models, or set 'model' to one of {', '.join(self.agents)}"
+                    f"add it to --models, or set 'model' to one of {', '.join(self.names)}"
                 )
             ctx.decision = {"model": "multilingual", "reason": f"the server does not hold {ctx.model}"}
 

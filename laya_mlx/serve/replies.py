@@ -9,10 +9,19 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.responses import Response
 
-from ..errors import BusyError, InputError, LayaError, TooLongError
+from ..errors import BusyError, InputError, LayaError, TooLongError, UnknownQuestionError
+from ..guard import hook
 
 logger = logging.getLogger("laya_mlx.serve")
 ABANDONED = 499  # never sent, since nobody is listening; it names the case in the metrics
+SIDECAR_PATH, OPENAI_PATH, HOOK_PATH = "/predict", "/v1/decisions", "/v1/gate/hook"
+_OPENAI_CODES = {
+    (400, "max_tokens_exceeded"): "context_length_exceeded",
+    (400, "api_usage_error"): "model_not_found",
+    (401, "authentication_error"): "invalid_api_key",
+}
+# In ASCII, so that even half a surrogate pair in a label goes back as it came.
+_encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
 class Refusal(LayaError):
@@ -34,8 +43,12 @@ class Refusal(LayaError):
                 return error
             case TooLongError():  # Jev's clients match this name, and shrink the state
                 return cls(400, "max_tokens_exceeded", str(error))
+            case UnknownQuestionError():
+                problem = {"loc": ["body", "questions"], "msg": str(error), "type": "unknown_question"}
+                return cls(422, "unknown_question", str(error), [problem])
             case InputError():
-                return cls.invalid([{"loc": ["body"], "msg": str(error), "type": "value_error"}])
+                problem = {"loc": ["body"], "msg": str(error), "type": "value_error"}
+                return cls(422, "invalid_request", str(error), [problem])
             case BusyError():
                 return cls(503, "overloaded", f"busy: {error}")
             case ClientDisconnect():
@@ -51,15 +64,27 @@ class Refusal(LayaError):
 def failure(error: Exception, path: str) -> Response:
     refusal = Refusal.of(error)
     status, message = refusal.status, str(refusal)
+    if path.startswith(HOOK_PATH) and status != ABANDONED:
+        return reply(hook.refusal(message))  # a coding agent runs its tool call after any HTTP error
     headers = {401: {"www-authenticate": "Bearer"}, 503: {"retry-after": "1"}}.get(status)
     if isinstance(error, HTTPException):
         headers = dict(error.headers or {})
-    if path == "/predict":
-        return reply({"error": message}, 400 if status == 422 else status, headers)
-    detail = refusal.problems or {"error_type": refusal.kind, "message": message}
-    return reply({"detail": detail}, status, headers)
+    if path not in (SIDECAR_PATH, OPENAI_PATH):
+        detail = refusal.problems or {"error_type": refusal.kind, "message": message}
+        return reply({"detail": detail}, status, headers)
+    body = message if path == SIDECAR_PATH else _openai_error(refusal)
+    return reply({"error": body}, 400 if status == 422 else status, headers)
+
+
+def _openai_error(refusal: Refusal) -> dict[str, Any]:
+    place = refusal.problems[0]["loc"][1:] if refusal.problems else []
+    return {
+        "message": str(refusal),
+        "type": "server_error" if refusal.status >= 500 else "invalid_request_error",
+        "param": "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in place)[1:] or None,
+        "code": _OPENAI_CODES.get((refusal.status, refusal.kind), refusal.kind),
+    }
 
 
 def reply(value: Any, status: int = 200, headers: dict[str, str] | None = None) -> Response:
-    """In ASCII, so that even half a surrogate pair in a label goes back as it came."""
-    return Response(json.dumps(value, separators=(",", ":")), status, headers, "application/json")
+    return Response(_encode(value), status, headers, "application/json")

@@ -1,87 +1,62 @@
-"""Listen at once, warm the models meanwhile, and on a signal finish what was accepted."""
+"""Listen at once and load the models meanwhile. SIGHUP loads them again, and SIGTERM stops cleanly."""
 
-import gc
 import logging
 import signal
-import socket
-import sys
 import threading
 from collections.abc import Callable
 from contextlib import closing, nullcontext
-from functools import partial
+from queue import SimpleQueue
 
-import uvicorn
-
-from ..errors import LayaError
 from .app import create_app
-from .connection import Connection
+from .connections import Server, allow_open_files, listen
 from .models import Models
 from .replies import logger
 from .service import Service
 from .settings import Settings
 
-_DRAIN_SECONDS = 50  # within the minute that the service files allow
-
 
 def serve(load: Callable[[], Models], settings: Settings) -> None:
     logging.basicConfig(format="%(message)s")
     logger.setLevel(settings.log_level.upper())
-    sys.setswitchinterval(0.0005)  # the loop waits this long for a busy thread after each system call
+    allow_open_files()
     listener = listen(settings.host, settings.port)
     host, port = listener.getsockname()[:2]
     url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
     service = Service(settings)
-    server = http_server(service)
+    server = Server(create_app(service), listener, settings)
+    hangups: SimpleQueue[int] = SimpleQueue()  # unlike an Event, it is safe in a signal handler
     failures: list[Exception] = []
 
-    def warm() -> None:
+    def keep_loaded() -> None:
         try:
-            models = load()
-            # A full collection stops every thread. So it is rare, and is spared what will never be freed.
-            gc.freeze()
-            gc.set_threshold(*gc.get_threshold()[:2], 2000)
-            service.models = models
-            logger.info("Ready with %s. The playground is at %s/", ", ".join(service.models.agents), url)
+            service.models = load()
         except Exception as error:
             failures.append(error)
             server.should_exit = True
+            return
+        logger.info("Ready with %s. The playground is at %s/", service.models, url)
+        while hangups.get():
+            if hangups.empty():  # one load serves a burst of signals
+                reload(service, load)
 
     # uvicorn raises a signal again once it has drained; with its handler still in place, the exit is clean.
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, server.handle_exit)
+    signal.signal(signal.SIGHUP, lambda number, _: hangups.put(number))
     logger.info("Listening on %s while the models load.", url)
-    threading.Thread(target=warm, name="laya-warm", daemon=True).start()
+    threading.Thread(target=keep_loaded, name="laya-load", daemon=True).start()
     with closing(listener), service.log or nullcontext():
-        server.run([listener])
+        server.run()
     if failures:
         raise failures[0]
 
 
-def listen(host: str, port: int) -> socket.socket:
+def reload(service: Service, load: Callable[[], Models]) -> None:
+    """The old models serve until the new ones are warm, and finish the requests that they began."""
     try:
-        listener = socket.create_server(
-            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
-        )
-    except OSError as error:
-        raise LayaError(f"cannot listen on port {port} of {host}: {error.strerror}") from None
-    # Connections inherit this. Without it, a reply's body waits for its headers to be acknowledged.
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return listener
-
-
-def http_server(service: Service) -> uvicorn.Server:
-    config = uvicorn.Config(
-        create_app(service),
-        http=partial(Connection, seconds=service.settings.upload_seconds, turns=service.turns),  # type: ignore[arg-type]
-        timeout_graceful_shutdown=_DRAIN_SECONDS,
-        loop="asyncio",
-        ws="none",
-        lifespan="off",
-        root_path=service.settings.root_path.rstrip("/"),
-        proxy_headers=False,
-        server_header=False,
-        timeout_keep_alive=75,  # longer than clients keep a connection, so that they are the ones to close it
-        access_log=False,  # a URL can hold a user's text
-        log_config=None,
-    )
-    return uvicorn.Server(config)
+        service.models, service.reload_error = load(), None
+    except Exception as error:
+        service.reload_error = str(error) or type(error).__name__
+        logger.error("Still serving %s, since the reload failed: %s", service.models, service.reload_error)
+    else:
+        logger.info("Reloaded %s.", service.models)

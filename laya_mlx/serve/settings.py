@@ -5,6 +5,9 @@ from dataclasses import dataclass, field
 
 from ..errors import InputError
 
+DRAIN_SECONDS = 50  # for requests to finish after SIGTERM
+OPEN_FILES = 10240  # the most that every version of macOS grants a process
+
 
 @dataclass(frozen=True)
 class Settings:

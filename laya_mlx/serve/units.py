@@ -5,9 +5,10 @@ import plistlib
 from pathlib import Path
 
 from ..errors import InputError
+from .settings import DRAIN_SECONDS, OPEN_FILES
 
 LABEL = "local.laya-mlx"
-_DRAIN_SECONDS = 60
+_STOP_SECONDS = DRAIN_SECONDS + 10
 # Where the models lie, whether they may be fetched, and how much of the machine to use. None is a secret.
 _VARIABLES = (
     "HF_HOME",
@@ -29,7 +30,8 @@ def launchd(command: list[str], folder: Path) -> str:
         "RunAtLoad": True,
         "KeepAlive": {"SuccessfulExit": False},
         "ProcessType": "Interactive",  # launchd otherwise throttles a job's CPU
-        "ExitTimeOut": _DRAIN_SECONDS,
+        "ExitTimeOut": _STOP_SECONDS,
+        "SoftResourceLimits": {"NumberOfFiles": OPEN_FILES},
         "StandardErrorPath": str(Path.home() / "Library/Logs/laya-mlx.log"),
     }
     return plistlib.dumps(job, sort_keys=False).decode()
@@ -43,11 +45,13 @@ Description=laya-mlx decision server
 
 [Service]
 ExecStart={" ".join(map(_quoted, command)).replace("$", "$$")}
+ExecReload=/bin/sh -c "kill -HUP ${{MAINPID}}"
 WorkingDirectory={str(folder).replace("%", "%%")}
 Environment={" ".join(_quoted(f"{name}={value}") for name, value in _environment().items())}
 Restart=on-failure
 RestartSec=5
-TimeoutStopSec={_DRAIN_SECONDS}
+TimeoutStopSec={_STOP_SECONDS}
+LimitNOFILE={OPEN_FILES}
 NoNewPrivileges=yes
 UMask=0077
 

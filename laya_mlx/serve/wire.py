@@ -1,11 +1,13 @@
 """The shapes of requests and responses, which also make the OpenAPI description."""
 
-from collections.abc import Callable
+import json
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, WrapValidator
+from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictStr, ValidationError, WrapValidator
 from pydantic_core import ErrorDetails, PydanticCustomError
 
+from ..decisions import jev
 from ..errors import InputError
 from ..options import Overflow
 from ..questions import MAX_QUESTIONS, parse_questions
@@ -59,12 +61,32 @@ class Noul(_Question):
 Questions = dict[str, Annotated[Choice | Score | Noul, Field(discriminator="type")]]
 
 
-class Ask(BaseModel):
-    """What the POST routes share. Other fields are ignored, `batch_size` too: requests share batches."""
+class Body(BaseModel):
+    """A request. Other fields are ignored, `batch_size` too: requests share batches."""
 
     model_config = ConfigDict(strict=True)
-    questions: Questions = Field(min_length=1, max_length=MAX_QUESTIONS)
     model: str | None = None
+
+    @classmethod
+    def check(cls, value: Any) -> Self:
+        if not isinstance(value, dict):
+            raise InputError("the body must be a JSON object")
+        try:
+            return cls.model_validate(value)
+        except ValidationError as error:  # pydantic's own report quotes the input
+            found = error.errors(include_input=False, include_url=False)[:12]
+            problems = [cls._problem(one, value) for one in found]
+            raise Refusal.invalid(list({(*one["loc"],): one for one in problems}.values())) from None
+
+    @staticmethod
+    def _problem(error: ErrorDetails, body: dict[str, Any]) -> dict[str, Any]:
+        return {"loc": ["body", *error["loc"]], "msg": error["msg"], "type": error["type"]}
+
+
+class Ask(Body):
+    """What Jev's routes, the sidecar's and the gate share."""
+
+    questions: Questions | None = Field(None, min_length=1, max_length=MAX_QUESTIONS)
     task: str | None = None
     lang: str | None = None
     lang_guess: str | None = None
@@ -75,61 +97,138 @@ class Ask(BaseModel):
     explain: bool = False
 
     @classmethod
-    def check(cls, value: Any) -> Self:
-        if not isinstance(value, dict):
-            raise InputError("the body must be a JSON object")
+    def read(cls, value: Any, known: Mapping[str, Any]) -> tuple[Self, dict[str, Any] | None]:
+        """The request, and its questions for the library. Those `known` by their JSON pass unchecked."""
+        given = value.get("questions") if isinstance(value, dict) else None
+        if own := known and given and known.get(json.dumps(given)):
+            value = value | {"questions": None}
+        ask = cls.check(value)
         if value.get("assets"):
             raise InputError("Laya reads text only, so it takes no 'assets'")
-        try:
-            return cls.model_validate(value)
-        except ValidationError as error:  # pydantic's own report quotes the input
-            found = error.errors(include_input=False, include_url=False)[:12]
-            problems = [_problem(one, value) for one in found]
-            raise Refusal.invalid(list({(*one["loc"],): one for one in problems}.values())) from None
-
-    def all_states(self) -> list[Text]:
-        raise NotImplementedError
+        return ask, own or (given and {key: jev.complete(question) for key, question in given.items()})
 
     def keywords(self) -> dict[str, Any]:
-        return {
-            name: getattr(self, name) for name in Ask.model_fields.keys() - {"questions", "model", "task"}
-        }
+        """Those of `predict` that the request sets."""
+        return {name: getattr(self, name) for name in self.model_fields_set & _KEYWORDS}
+
+    @staticmethod
+    def _problem(error: ErrorDetails, body: dict[str, Any]) -> dict[str, Any]:
+        """One of pydantic's errors, in words that say what to change."""
+        place, message = error["loc"], error["msg"]
+        match place:
+            case [str(field)] if field in _CONTENTS and error["type"] not in ("too_long", "wrong_type"):
+                message = f"{field!r} must hold {_CONTENTS[field]}"
+            case ["questions", key, *inner] if key in body["questions"]:
+                place = ("questions", key, *inner[1:])  # without the type, which pydantic counts as a level
+                if advice := _advice(key, body["questions"][key]):
+                    place, message = place[:2], advice
+        return {"loc": ["body", *place], "msg": message, "type": error["type"]}
 
 
-def _problem(error: ErrorDetails, body: dict[str, Any]) -> dict[str, Any]:
-    """One of pydantic's errors, in words that say what to change."""
-    place, message = error["loc"], error["msg"]
-    match place:
-        case [str(field)] if field in _CONTENTS and error["type"] not in ("too_long", "wrong_type"):
-            message = f"{field!r} must hold {_CONTENTS[field]}"
-        case ["questions", key, *inner] if key in body["questions"]:
-            question = body["questions"][key]
-            if isinstance(question, dict) and not question.get("instructions"):
-                question = question | {"instructions": "?"}  # Jev lets them be left out
-            place = ("questions", key, *inner[1:])  # without the type, which pydantic counts as a level
-            try:
-                parse_questions({key: question})
-            except InputError as refused:
-                place, message = place[:2], str(refused)
-    return {"loc": ["body", *place], "msg": message, "type": error["type"]}
+_KEYWORDS = Ask.model_fields.keys() - {"questions", "model", "task"}
+
+
+def _advice(key: Any, question: Any) -> str | None:
+    """What is wrong with a question that Jev's schema refuses."""
+    if isinstance(question, dict) and not question.get("instructions"):
+        question = question | {"instructions": "?"}  # Jev lets them be left out
+    try:
+        parse_questions({key: question})
+    except InputError as refused:
+        return str(refused)
+    # Python takes numbers and booleans where Jev's API wants text.
+    for field in ("instructions", "criteria"):
+        held = question.get(field)
+        for value in held.values() if isinstance(held, dict) else held if isinstance(held, list) else [held]:
+            if isinstance(value, int | float):
+                bare = json.dumps(value)
+                return f'question {key!r}: {field!r} must be text, so put {bare} in quotes, as in "{bare}"'
+    return None
+
+
+def no_questions() -> Refusal:
+    message = (
+        f"'questions' must hold {_CONTENTS['questions']}. "
+        "They may be left out only where 'model' is one that has its own"
+    )
+    return Refusal.invalid([{"loc": ["body", "questions"], "msg": message, "type": "missing"}])
 
 
 class AskOne(Ask):
     state: Text
 
-    def all_states(self) -> list[Text]:
-        return [self.state]
-
 
 class AskRoute(AskOne):
-    questions: Questions = Field({}, max_length=MAX_QUESTIONS)
+    questions: Questions | None = Field(None, max_length=MAX_QUESTIONS)
 
 
 class AskMany(Ask):
-    states: list[Text] = Field(min_length=1, max_length=MAX_STATES)
+    states: list[Text] = Field(min_length=1, max_length=MAX_STATES, fail_fast=True)
 
-    def all_states(self) -> list[Text]:
-        return self.states
+
+class AskGate(AskOne):
+    require: Annotated[
+        dict[str, Any] | list[str],
+        _or_say('a map of question ids to allowed answers, as in {"toxic": false}'),
+    ]
+    risk: Annotated[str | list[float], _or_say("low, medium, high or two thresholds")] = "medium"
+
+
+class ToolUse(BaseModel):
+    """Only a description: `guard.hook` reads the body."""
+
+    hook_event_name: str
+    tool_name: str
+    tool_input: Any
+
+
+TextOrParts = Annotated[str | list[dict[str, Any]], _or_say("text, or a list of objects")]
+
+
+class _DecisionQuestion(BaseModel):
+    name: str | None = None
+    instructions: TextOrParts
+
+
+class DecisionValue(BaseModel):
+    value: Annotated[StrictStr | StrictBool, _or_say("a string or a boolean")]
+    description: str | None = None
+
+
+class DecisionLevel(BaseModel):
+    label: str
+    description: str | None = None
+
+
+class DecisionPredicate(_DecisionQuestion):
+    type: Literal["predicate"]
+
+
+class DecisionChoice(_DecisionQuestion):
+    type: Literal["choice"]
+    choices: list[DecisionValue] = Field(min_length=1, fail_fast=True)
+
+
+class DecisionScore(_DecisionQuestion):
+    type: Literal["score"]
+    levels: list[DecisionLevel] = Field(min_length=1, fail_fast=True)
+
+
+DecisionQuestion = Annotated[DecisionPredicate | DecisionChoice | DecisionScore, Field(discriminator="type")]
+
+
+class AskDecisions(Body):
+    """A request of OpenAI's Decisions API."""
+
+    input: TextOrParts
+    questions: list[DecisionQuestion] | None = Field(None, min_length=1, max_length=MAX_QUESTIONS)
+
+    @staticmethod
+    def _problem(error: ErrorDetails, body: dict[str, Any]) -> dict[str, Any]:
+        place = error["loc"]
+        if place[0] == "questions":
+            place = (*place[:2], *place[3:])  # without the type, which pydantic counts as a level
+        return {"loc": ["body", *place], "msg": error["msg"], "type": error["type"]}
 
 
 class Tokens(BaseModel):
@@ -158,6 +257,26 @@ class AnsweredMany(BaseModel):
     total_usage: Tokens
 
 
+class Decided(BaseModel):
+    model: str
+    answers: list[dict[str, Any]]
+    usage: Tokens
+
+
+class Gated(BaseModel):
+    action: Literal["act", "review", "escalate"]
+    question: str
+    probability: float
+    reason: str
+    part: str | None
+    model: str
+    digest: str
+
+
+class HookReply(BaseModel):
+    hookSpecificOutput: dict[str, str] | None = None
+
+
 class Routed(BaseModel):
     model: str
     repo: str
@@ -183,3 +302,7 @@ class Failed(BaseModel):
 
 class SidecarFailed(BaseModel):
     error: str
+
+
+class DecisionsFailed(BaseModel):
+    error: dict[str, str | None]

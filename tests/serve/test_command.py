@@ -79,7 +79,7 @@ def test_the_launchd_jobs_command_serves(cli, checkpoint, tmp_path, monkeypatch)
         patch.setenv("LAYA_PORT", "0")
         text = cli("serve", *flags, "--print-service", "launchd").output
     job = plistlib.loads(text.encode())
-    assert KEY not in text
+    assert KEY not in text and job["SoftResourceLimits"]["NumberOfFiles"] > 4 * 256
     with subprocess.Popen(
         job["ProgramArguments"], cwd=job["WorkingDirectory"], stderr=subprocess.PIPE, text=True
     ) as process:
@@ -95,6 +95,7 @@ def test_the_launchd_jobs_command_serves(cli, checkpoint, tmp_path, monkeypatch)
 def test_systemd_accepts_the_unit(cli, tmp_path):
     text = cli("serve", "--log", 'my "$HOME" 5%.db', "--print-service", "systemd").output
     assert f'ExecStart="{sys.executable}" "-m" "laya_mlx" "serve" "--log=my \\"$$HOME\\" 5%%.db"\n' in text
+    assert "kill -HUP ${MAINPID}" in text and "LimitNOFILE=10240" in text
     if not shutil.which("systemd-analyze"):
         pytest.skip("systemd-analyze is not installed")
     (unit := tmp_path / "laya-mlx.service").write_text(text)

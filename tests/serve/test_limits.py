@@ -5,8 +5,10 @@ import os
 import shutil
 import signal
 import socket
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
+from http.client import HTTPConnection
 
 import pytest
 
@@ -14,6 +16,7 @@ from laya_mlx.checkpoint import weights
 from laya_mlx.log import read_log
 from laya_mlx.pipeline.request import Request
 from laya_mlx.serve import admission
+from laya_mlx.serve.connections import allow_open_files
 from tests.support import tiny
 from tests.support.http import ask, metric, raw
 from tests.support.serving import ASK, engine_held, queued, running, spawned, until
@@ -63,16 +66,18 @@ def test_options_count_in_every_window_and_large_requests_leave_room_for_small(c
 
 def test_a_batch_is_counted_a_chunk_at_a_time(checkpoint, monkeypatch):
     monkeypatch.setattr("laya_mlx.agent._ROWS_AT_ONCE", 1)
-    with running(checkpoint, max_work=60_000) as http:
-        found = http.post("/v1/systemone/batch", json={"states": [WIDE["state"]] * 2, "questions": DESKS})
-    assert found.json()["total_usage"]["input_tokens"] > 60_000
+    with running(checkpoint, max_work=40_000) as http:
+        batch = {"states": [WIDE["state"]] * 2, "questions": DESKS}
+        found = http.post("/v1/systemone/batch", json=batch)
+        explained = http.post("/v1/systemone/batch", json=batch | {"explain": True})  # keeps every row's text
+    assert found.json()["total_usage"]["input_tokens"] > 40_000 and explained.status_code == 400
 
 
-def test_a_reply_too_large_to_hold_and_a_body_of_too_many_values_are_refused(checkpoint, monkeypatch):
-    monkeypatch.setattr(admission, "MEMORY", 2**27)
+def test_a_reply_too_large_to_hold_and_a_body_of_too_many_values_are_refused(checkpoint):
     many = {"desk": DESKS["desk"] | {"criteria": list(map(str, range(4096)))}}
     with running(checkpoint) as http:
-        assert "MiB" in http.post("/v1/systemone/batch", json={"states": ["a"] * 250, "questions": many}).text
+        refused = http.post("/v1/systemone/batch", json={"states": ["a"] * 300, "questions": many})
+        assert refused.json()["detail"]["error_type"] == "max_tokens_exceeded"
         assert "JSON values" in ask(http, unused=[[]] * 70_000).text
         assert ask(http, unused='\\", [{' * 70_000).status_code == 200  # inside a string, they are text
 
@@ -82,7 +87,7 @@ def test_bytes_being_uploaded_are_counted(checkpoint):
         with ExitStack() as clients:
             for _ in range(32):
                 clients.enter_context(raw(http, b" " * 199_999, 200_000))
-            until(lambda: http.service.budgets.uploads.used == 32 * 199_999)
+            until(lambda: http.service.budgets.bodies.used == 32 * 199_999)
             assert ask(http, unused="a" * 100_000).status_code == 503
             assert ask(http).status_code == 200
         until(lambda: idle(http))
@@ -96,9 +101,8 @@ def test_a_long_reply_arrives_whole_and_an_unread_one_is_dropped(checkpoint):
 
 
 def test_sigterm_does_not_wait_for_a_client_that_stopped_reading(checkpoint):
-    prelude = "import laya_mlx.serve.connection as c, laya_mlx.serve.run as r\n"
-    prelude += "c._CLOSING_SECONDS = 0.1; r._DRAIN_SECONDS = None"
-    flags = ["--model", checkpoint, "--max-work", 10**7, "--upload-seconds", 10**6]
+    prelude = "import laya_mlx.serve.settings as settings; settings.DRAIN_SECONDS = 10**6"
+    flags = ["--model", checkpoint, "--max-work", 10**7, "--upload-seconds", 1]
     with spawned(*flags, prelude=prelude) as http, unread(http):
         http.process.send_signal(signal.SIGTERM)
         assert http.process.wait() == 0
@@ -127,3 +131,58 @@ def test_health_says_when_the_weights_are_spoilt(checkpoint, tmp_path, monkeypat
     with running(shutil.copytree(checkpoint, tmp_path / "model")) as http:
         change(tmp_path / "model/model.safetensors")
         assert (http.get("/health").status_code, http.get("/v1/models").status_code) == (status, 200)
+
+
+def test_a_refusal_reaches_a_client_that_is_still_sending(checkpoint):
+    with running(checkpoint, max_body=1000) as http:
+        connection = HTTPConnection(http.base_url.host, http.base_url.port)
+        connection.request("POST", "/v1/systemone", b" " * 2**24, {"connection": "close"})
+        assert connection.getresponse().status == 413
+
+
+def test_headers_are_bounded(checkpoint):
+    with running(checkpoint) as http:
+        assert http.get("/health", headers={"x-padding": "a" * 100_000}).status_code == 400
+
+
+def open_files(soft, hard):
+    return f"import resource; resource.setrlimit(resource.RLIMIT_NOFILE, ({soft}, {hard}))"
+
+
+@pytest.fixture
+def clients():
+    """Connections that stay open to the end of the test."""
+    allow_open_files()
+    with ExitStack() as stack:
+
+        def connect(http):
+            connection = stack.enter_context(closing(HTTPConnection(http.base_url.host, http.base_url.port)))
+            connection.connect()
+            return connection
+
+        yield connect
+
+
+@pytest.mark.parametrize("hard", [256, 1024])
+def test_300_keep_alive_clients_are_answered_under_a_limit_of_256_files(checkpoint, clients, hard):
+    def ask_on(connection):
+        connection.request("POST", "/v1/systemone", json.dumps(ASK))
+        return connection.getresponse()
+
+    with spawned("--model", checkpoint, prelude=open_files(256, hard)) as http:
+        with ThreadPoolExecutor(300) as pool:
+            replies = list(pool.map(lambda _: ask_on(clients(http)), range(300)))
+        statuses = Counter(reply.status for reply in replies)
+        assert statuses.keys() <= {200, 503} and statuses[200] >= 256
+        # Only a server that cannot have more files asks clients to close.
+        assert any(reply.will_close for reply in replies) == (hard == 256)
+        assert ask(http).status_code == http.get("/").status_code == 200
+        http.process.terminate()
+        assert http.process.stderr.read() == ""
+
+
+def test_connections_that_send_nothing_cannot_shut_others_out(checkpoint, clients):
+    with spawned("--model", checkpoint, "--upload-seconds", 0.2, prelude=open_files(64, 64)) as http:
+        for _ in range(70):
+            clients(http)
+        assert http.get("/health").status_code == 200

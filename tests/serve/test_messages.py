@@ -24,6 +24,10 @@ def http(checkpoint):
         ({"type": "choice", "options": ["red"]}, "nothing reads 'options', so put the options under"),
         ({"type": "score", "criteria": {"0": "low"}}, "a list of levels, from low to high"),
         ({"type": "noul", "criteria": {"yes": "a", "no": "b"}}, "keyed 'true' and 'false'"),
+        ({"type": "score", "criteria": [1, 2, 3]}, "'criteria' must be text, so put 1 in quotes"),
+        ({"type": "choice", "criteria": ["none", 2.5]}, 'so put 2.5 in quotes, as in "2.5"'),
+        ({"type": "choice", "criteria": {"a": True}}, "so put true in quotes"),
+        (CHOICE | {"instructions": 7}, "'instructions' must be text"),
     ],
 )
 def test_a_bad_question_is_named_with_its_remedy(http, question, advice):

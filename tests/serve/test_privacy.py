@@ -5,6 +5,7 @@ import pytest
 
 from laya_mlx.engine.model_runner import ModelRunner
 from laya_mlx.serve.body import zstd
+from laya_mlx.serve.middleware import OPEN
 from tests.support.serving import ASK, KEY, running, spawned
 
 SECRET = "Zebrafinken"
@@ -96,7 +97,7 @@ def test_no_connection_is_opened_and_no_state_is_repeated(checkpoint, tmp_path):
     flags = ["--models", models, "--log-level", "debug", "--log", tmp_path / "log.db"]
     with spawned(*flags, prelude=WATCH) as http:
         assert http.post(f"/v1/systemone?state={SECRET}", json=ask | {"explain": True}).status_code == 200
-        assert all(http.get(path).is_success for path in ("/", "/v1/models", "/health", "/playground.json"))
+        assert all(http.get(path).is_success for path in (*OPEN, "/v1/models", "/playground.json"))
         refused = [
             http.post("/v1/systemone", json=ask | {"model": "typed-decisions"}),
             http.post("/v1/systemone", json=ask | {"model": "someone/model"}),

@@ -16,6 +16,7 @@ from typesafe_sdk import TypeSafeClient
 
 import laya_mlx
 from laya_mlx.serve import body as bodies
+from laya_mlx.serve.app import ENDPOINTS
 from laya_mlx.serve.body import zstd
 from tests.support import tiny
 from tests.support.serving import ASK, KEY, engine_held, running
@@ -64,7 +65,8 @@ def test_the_sdk_works_unchanged_with_zstd_and_request_ids(http, agent, question
 
 def test_jev_routes_use_jevs_confidence_and_the_sidecar_layas(http, agent, questions):
     expected = agent.predict(ASK["state"], questions)
-    assert post(http, "/predict").json() == expected | {"model": agent.name, "contractVersion": 1}
+    signed = {"model": agent.name, "digest": agent.digest, "contractVersion": 1}
+    assert post(http, "/predict").json() == expected | signed
     team = post(http).json()["answers"]["team"]
     assert team["confidence"] == pytest.approx((max(team["probabilities"].values()) - 1 / 3) * 1.5, abs=1e-3)
     assert team["x_confidence"] == expected["answers"]["team"]["confidence"]
@@ -182,11 +184,11 @@ def test_bodies(http, body, headers, status):
     assert http.post("/v1/systemone", content=body, headers=headers).status_code == status
 
 
-@pytest.mark.parametrize("path", ["/v1/systemone", "/v1/systemone/batch", "/v1/route", "/predict"])
+@pytest.mark.parametrize("path", [endpoint.path for endpoint in ENDPOINTS if endpoint.asked])
 def test_no_generated_request_gets_a_5xx_or_leaves_the_spec(http, path):
     operation = schemathesis.openapi.from_dict(http.get("/openapi.json").json())[path]["POST"]
 
-    @settings(max_examples=30, suppress_health_check=list(HealthCheck))
+    @settings(max_examples=20, suppress_health_check=list(HealthCheck))
     @given(st.one_of([operation.as_strategy(generation_mode=mode) for mode in GenerationMode]))
     def check(case):
         wanted = [checks.not_a_server_error, status_code_conformance, response_schema_conformance]

@@ -11,8 +11,9 @@ from contextlib import closing, contextmanager, nullcontext
 import httpx
 
 from laya_mlx.engine import scheduler
+from laya_mlx.serve.app import create_app
+from laya_mlx.serve.connections import Server, listen
 from laya_mlx.serve.models import Models
-from laya_mlx.serve.run import http_server, listen
 from laya_mlx.serve.service import Service
 from laya_mlx.serve.settings import Settings
 from tests.support import tiny
@@ -31,10 +32,10 @@ def running(model, **given):
     settings = Settings(**given)
     service = Service(settings)
     service.models = Models(model and str(model), {"dtype": "float32"}, settings)
-    server = http_server(service)
     with closing(listen("127.0.0.1", 0)) as listener, service.log or nullcontext():
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-        thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
+        server = Server(create_app(service), listener, settings)
+        thread = threading.Thread(target=server.run, daemon=True)
         thread.start()
         try:
             with client(url) as http:

@@ -5,8 +5,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from fastapi import APIRouter, HTTPException, Request, Response
-from fastapi.responses import FileResponse
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import FileResponse, Response
+from starlette.routing import Route
 
 from ...decisions import jev
 from ...presets import PRESETS
@@ -24,25 +26,21 @@ _TEXTS = {
     "moderation": "Nobody asked for your opinion. Go back to your own forum.",
     "router": "Write a SQL query that finds customers with no order in the last 90 days.",
 }
-routes = APIRouter()
 
 
-@routes.get("/")
-async def page() -> Response:
+async def page(request: Request) -> Response:
     return FileResponse(_HERE / "index.html")
 
 
-@routes.get("/playground/{name}")
-async def static_file(name: str) -> Response:
-    if (file := FILES.get(f"/playground/{name}")) is None:
+async def static_file(request: Request) -> Response:
+    if (file := FILES.get(f"/playground/{request.path_params['name']}")) is None:
         raise HTTPException(404)
     return FileResponse(file, media_type=_MEDIA_TYPES[file.suffix])
 
 
-@routes.get("/playground.json")
 async def describe(request: Request) -> Response:
     """What the page needs to know of this server."""
-    models, settings = request.app.state.service.ready(), request.app.state.service.settings
+    models, settings = request.app.service.ready(), request.app.service.settings
     routing = ("models", "default_model", "auto_task")
     return reply(
         {
@@ -57,6 +55,9 @@ async def describe(request: Request) -> Response:
             "strict": settings.jev_strict,
         }
     )
+
+
+routes = [Route("/", page), Route("/playground/{name}", static_file), Route("/playground.json", describe)]
 
 
 def _examples(models: Models) -> list[dict[str, Any]]:

@@ -1,0 +1,98 @@
+"""What each kind of request asks of the library, and how its reply reads. OpenAI's is in `openai_api`."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+from starlette.datastructures import QueryParams
+
+from ..decisions import jev
+from ..decisions.gate import Policy
+from ..errors import InputError
+from ..guard.hook import ToolCall
+from ..options import Options
+from ..questions import Questions, State
+from . import wire
+from .models import Models
+from .settings import Settings
+
+SIDECAR = {"contractVersion": 1}
+_HOOK_PARAMETERS = ("require", "risk", "model", "deny_only")
+A = TypeVar("A", bound=wire.Ask)
+
+
+class Call(NamedTuple):
+    states: list[State]
+    questions: Questions
+    options: Options
+    reply: Callable[[list[Any]], Any]  # makes the reply's JSON from the results, one for each state
+
+
+Protocol = Callable[[Any, Models, Settings], Call]  # its first argument is the parsed body
+
+
+def system_one(body: Any, models: Models, settings: Settings) -> Call:
+    ask, given, options = _read(wire.AskOne, body, models)
+    questions = given_or_own(given, models, options)
+    return Call(
+        [ask.state], questions, options, lambda results: jev.response(results[0], settings.jev_strict)
+    )
+
+
+def batch(body: Any, models: Models, settings: Settings) -> Call:
+    def reply(results: list[Any]) -> dict[str, Any]:
+        found = [jev.response(result, settings.jev_strict) for result in results]
+        total = {name: sum(one["usage"][name] for one in found) for name in jev.TOKENS}
+        return {"results": found, "total_usage": total}
+
+    ask, given, options = _read(wire.AskMany, body, models)
+    return Call(ask.states, given_or_own(given, models, options), options, reply)
+
+
+def sidecar(body: Any, models: Models, settings: Settings) -> Call:
+    return system_one(body, models, settings)._replace(reply=lambda results: results[0] | SIDECAR)
+
+
+def route(body: Any, models: Models, settings: Settings) -> Call:
+    """No model runs, so there are no results to reply with."""
+    ask, given, options = _read(wire.AskRoute, body, models)
+    return Call([ask.state], given or {}, options, list)
+
+
+def gate(body: Any, models: Models, settings: Settings) -> Call:
+    def reply(results: list[Any]) -> dict[str, Any]:
+        (result,) = results
+        return policy.judge(result, ask.state).as_json() | {key: result[key] for key in ("model", "digest")}
+
+    ask, given, options = _read(wire.AskGate, body, models)
+    policy = Policy.of(ask.require, ask.risk)
+    questions = policy.questions(given, models.own_questions(options.model))
+    return Call([ask.state], questions, policy.options(options), reply)
+
+
+def hook(query: QueryParams, body: Any, models: Models, settings: Settings) -> Call:
+    """The coding agent writes the body, so the user's settings come in the URL."""
+    if unknown := query.keys() - _HOOK_PARAMETERS:
+        raise InputError(f"the hook's URL takes {', '.join(_HOOK_PARAMETERS)}, and not {min(unknown)!r}")
+    if "require" not in query:
+        raise InputError("the hook's URL must say what is allowed, as in ?require=destructive=false")
+    if (deny_only := query.get("deny_only", "false")) not in ("true", "false"):
+        raise InputError("deny_only must be true or false")
+    policy = Policy.of(query.getlist("require"), query.get("risk", "medium"))
+    call, options = ToolCall.read(body), Options(model=models.pick(query.get("model")))
+    return Call(
+        list(call.states),
+        policy.questions(None, models.own_questions(options.model)),
+        policy.options(options),
+        lambda results: call.reply(policy, results, deny_only == "true"),
+    )
+
+
+def given_or_own(given: Questions | None, models: Models, options: Options) -> Questions:
+    if questions := given or models.own_questions(options.model):
+        return questions
+    raise wire.no_questions()
+
+
+def _read(shape: type[A], body: Any, models: Models) -> tuple[A, Questions | None, Options]:
+    ask, questions = shape.read(body, models.known)
+    return ask, questions, Options(**ask.keywords(), model=models.pick(ask.model) or models.pick(ask.task))
