@@ -16,10 +16,6 @@ EXIT_CODES = {"act": 0, "review": 3, "escalate": 4}  # click exits with 1 after 
 BLOCK = 2  # the only exit code at which a coding agent drops its call
 
 
-def _risk(text: str) -> str | list[float]:
-    return [float(part) for part in text.split(",")] if "," in text else text
-
-
 @click.command("gate")
 @state_options
 @click.option(
@@ -32,7 +28,6 @@ def _risk(text: str) -> str | list[float]:
 )
 @click.option(
     "--risk",
-    type=_risk,
     metavar="RISK",
     default="medium",
     show_default=True,
@@ -55,7 +50,7 @@ def command(
     state: str | None,
     state_file: str | None,
     require: tuple[str, ...],
-    risk: str | list[float],
+    risk: str,
     questions: str | None,
     hook: bool,
     deny_only: bool,

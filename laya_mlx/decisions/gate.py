@@ -1,6 +1,7 @@
 """`gate`: act, review or escalate, by how sure the answers are and how much is at stake."""
 
 import json
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal
@@ -155,7 +156,9 @@ def _allowed(require: Require | None) -> dict[Any, list[Any]]:
 
 
 def _thresholds(risk: Risk) -> tuple[float, float]:
-    pair = RISKS.get(risk) if isinstance(risk, str) else risk
+    pair: Any = RISKS.get(risk) if isinstance(risk, str) else risk
+    if isinstance(risk, str) and re.fullmatch(r"\d*\.?\d+, ?\d*\.?\d+", risk):  # as typed: "0.95,0.6"
+        pair = [float(number) for number in risk.split(",")]
     if not isinstance(pair, tuple | list) or len(pair) != 2:
         raise InputError(f"risk must be one of {', '.join(RISKS)}, or (act, review) thresholds; not {risk!r}")
     for value in pair:

@@ -69,7 +69,7 @@ def test_the_verdict_is_the_librarys(cli, checkpoint, questions, questions_file)
         (("-r", "refund"), "ID=VALUE"),
         (("-r", "refnd=no"), "no question 'refnd'"),
         (("-r", "refund=maybe"), "no answer 'maybe'"),
-        ((*ANYTHING, "--risk", "a,b"), "--risk"),
+        ((*ANYTHING, "--risk", "a,b"), "risk must be one of"),
         ((*ANYTHING, "--deny-only"), "needs --hook"),
     ],
 )

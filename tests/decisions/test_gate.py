@@ -26,6 +26,7 @@ def noul(p, **more):
         (0.98, "high", "act"),
         (0.1, "low", "escalate"),
         (0.65, (0.6, 0.2), "act"),
+        (0.55, "0.6,0.2", "review"),
         (float("nan"), "low", "escalate"),
     ],
 )
