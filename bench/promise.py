@@ -5,7 +5,8 @@ from typing import NamedTuple
 import click
 import numpy as np
 
-from laya_mlx.training.agreement.audit import OPEN, RISK, Audit
+from laya_mlx.evaluation.thresholds import RISK
+from laya_mlx.training.agreement.audit import OPEN, Audit
 from parity.report import table
 
 

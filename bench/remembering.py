@@ -37,6 +37,11 @@ class Remembering(Agent):
         self.asked: list[tuple[State, Any]] = []
         self.spent = 0.0
 
+    def remember(self, states: Sequence[State], spec: Any, answers: Sequence[Any]) -> None:
+        rows = [tuple(map(json.dumps, (one, spec, own))) for one, own in zip(states, answers, strict=True)]
+        with self.db:
+            self.db.executemany("INSERT OR IGNORE INTO answers VALUES (?, ?, ?)", rows)
+
     def _answer(self, states: Sequence[State], questions: Questions, options: Options) -> Steps[list[Any]]:
         started = time.perf_counter()
         results: list[Any] = [{"answers": {}, "usage": {}} for _ in states]
@@ -44,11 +49,7 @@ class Remembering(Agent):
             keys = [(json.dumps(state), json.dumps(spec)) for state in states]
             missing = [at for at, one in enumerate(keys) if not self.db.execute(_FIND, one).fetchone()]
             fresh = yield from super()._answer([states[at] for at in missing], {key: spec}, options)
-            rows = [
-                (*keys[at], json.dumps(one["answers"][key])) for at, one in zip(missing, fresh, strict=True)
-            ]
-            with self.db:
-                self.db.executemany("INSERT OR IGNORE INTO answers VALUES (?, ?, ?)", rows)
+            self.remember([states[at] for at in missing], spec, [one["answers"][key] for one in fresh])
             for result, one in zip(results, keys, strict=True):
                 result["answers"][key] = json.loads(self.db.execute(_FIND, one).fetchone()[0])
             self.asked += [(state, key) for state in states]

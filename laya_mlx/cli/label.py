@@ -11,7 +11,7 @@ from .shared import ModelFlags, model_flags, questions_flag
 
 if TYPE_CHECKING:
     from ..data.table import Table
-    from ..labelling.label import Share, Workers
+    from ..training.teacher import Workers
 
 
 @click.command("label")
@@ -73,7 +73,9 @@ def command(
     earlier = f" ({done.resumed:,} in an earlier run)" if done.resumed else ""
     click.echo(f"Wrote {done.rows:,} rows to {output}{earlier}, from {some(table.state_columns)}.", err=True)
     if done.shares:
-        click.echo(_shared(done.shares, settings["agreement"]), err=True)
+        from ..labelling.with_student import shares_text
+
+        click.echo(shares_text(done.shares, settings["agreement"]), err=True)
     if (student := settings["save_student"]) and not student.exists():
         why = "none was fitted" if done.shares else "the job had finished; give --overwrite to run it again"
         click.echo(f"Warning: no student was saved, since {why}.", err=True)
@@ -84,28 +86,8 @@ def command(
         click.echo(f"Warning: {unanswered}", err=True)
 
 
-def _shared(shares: "dict[Any, Share]", agreement: float) -> str:
-    from tabulate import tabulate
-
-    if not any(share.agreement for share in shares.values()):
-        return "The checkpoint answered every row: there are too few for a student to learn its answers."
-    rows = [
-        [
-            repr(key),
-            f"{share.checkpoint:.1%}",
-            f"{share.calls:,}",
-            ", ".join(f"{seen:.1%} of {name}" for name, seen in share.agreement.items()),
-        ]
-        for key, share in shares.items()
-    ]
-    table = tabulate(
-        rows, ["question", "by the checkpoint", "its calls", "agreement seen"], disable_numparse=True
-    )
-    return f"{table}\nWith 95% confidence, every agreement is at least {100 * agreement:g}%."
-
-
 def _workers(model: ModelFlags, address: str | None, count: int | None) -> "Workers":
-    from ..labelling.label import in_this_process
+    from ..training.teacher import in_this_process
 
     if not address:
         if count:

@@ -1,20 +1,18 @@
 """Label on a Ray cluster. The driver reads and writes the files, so workers need only the model."""
 
+import atexit
 import math
 import os
+import site
+import subprocess
+import sys
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from functools import cache
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
-from ..data.records import Record
 from ..errors import InputError, needs_extra
-from .fingerprint import fingerprint
-from .label import Work, take
-from .writer import Piece
 
 with needs_extra("ray"):
     import ray
@@ -22,35 +20,59 @@ with needs_extra("ray"):
 if TYPE_CHECKING:
     from ..agent import Agent
 
-_ROWS = 128  # in one piece
-_MOST_AHEAD = 8  # pieces for each worker that may wait for an earlier one, which bounds the driver's memory
+_MOST_AHEAD = 8  # results for each worker that may wait for an earlier one, which bounds the driver's memory
 _RETRIES = 3  # of a worker whose process or machine dies
+# A program that holds a new cluster until its input closes. Ray would ask a cloud about any TPU it counted.
+_HEAD = """
+import sys, ray
+quiet = {"include_dashboard": False, "logging_level": "warning", "log_to_driver": False}
+cluster = ray.init("local", resources={"TPU": 0}, **quiet)
+print(cluster.address_info["gcs_address"], flush=True)
+sys.stdin.read()
+"""
 
 
 def connect(address: str) -> None:
-    """Join a cluster, or start one for "local", with Ray's usage reports and cloud look-ups off."""
-    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
-    if (os.environ.get("RAY_ADDRESS", address) if address == "auto" else address) != "local":
-        ray.init(address=address, logging_level="warning")
-        return
-    # Even with reports off, a new cluster asks the clouds' metadata addresses where it is, unless it finds
-    # ray_bootstrap_config.yaml in its home. So it gets a home of its own, and keeps the user's hub cache.
+    """Join a cluster, or start one for "local"."""
+    if (os.environ.get("RAY_ADDRESS", address) if address == "auto" else address) == "local":
+        address = _start_cluster()
+    ray.init(address, logging_level="warning")
+
+
+def head_environment() -> dict[str, str]:
+    """The environment in which a new cluster sends no usage reports and makes no cloud look-ups.
+
+    Even with reports off, it asks the clouds' metadata addresses where it is, unless its home folder has a
+    ray_bootstrap_config.yaml. So it gets a home of its own, and is pointed to what it needs from the user's.
+    """
     from huggingface_hub.constants import HF_HOME
 
-    home = str(Path.home())
-    os.environ.update(HOME=_private_home().name, HF_HOME=HF_HOME)
-    try:
-        ray.init(address="local", include_dashboard=False, logging_level="warning")
-    finally:
-        os.environ["HOME"] = home
+    home, token_folder = Path.home() / ".cache/laya-mlx/ray-home", Path.home() / ".ray"
+    home.mkdir(0o700, parents=True, exist_ok=True)
+    token_folder.mkdir(0o700, exist_ok=True)
+    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    if not (home / ".ray").is_symlink():
+        (home / ".ray").symlink_to(token_folder)
+    own = {"HOME": str(home), "HF_HOME": HF_HOME, "PYTHONUSERBASE": site.getuserbase()}
+    return os.environ | own | {"RAY_USAGE_STATS_ENABLED": "0"}
 
 
-@cache
-def _private_home() -> TemporaryDirectory[str]:
-    """Kept until the program ends, as the cluster is."""
-    folder = TemporaryDirectory(prefix="laya-ray-", ignore_cleanup_errors=True)
-    Path(folder.name, "ray_bootstrap_config.yaml").write_text("{}")
-    return folder
+def _start_cluster() -> str:
+    """The address of a new cluster on this machine, which ends when this program does."""
+    head = subprocess.Popen(
+        [sys.executable, "-P", "-c", _HEAD],
+        env=head_environment(),
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
+        start_new_session=True,  # or Ctrl-C would end it before the driver
+    )
+    atexit.register(head.communicate)
+    atexit.register(ray.shutdown)  # which therefore runs first
+    assert head.stdout
+    if not (address := head.stdout.readline().strip()):
+        raise InputError("the local Ray cluster did not start; its own error is above")
+    return address
 
 
 @dataclass
@@ -60,30 +82,29 @@ class OnRay:
     address: str
     load: Callable[[], "Agent"]
     count: int | None = None  # one a machine, by default
-    _task: Work | None = field(default=None, init=False)
+    _task: Any = field(default=None, init=False)
     _workers: list[Any] = field(default_factory=list, init=False)
 
-    def __call__(self, agent: "Agent", task: Work, records: Iterator[Record]) -> Iterator[Piece]:
-        if task is not self._task:  # `agreement` comes back with one task, round after round
+    def __call__(self, agent: "Agent", task: Any, batches: Iterator[Any]) -> Iterator[Any]:
+        if task is not self._task:  # `agreement` comes back with the same task, round after round
             self._start(agent, task)
-        idle = self._workers * 2  # each has its next piece waiting
+        idle = self._workers * 2  # each has its next batch waiting
         busy: dict[Any, Any] = {}
-        pieces: deque[Any] = deque()
-        while batch := take(records, task.piece_rows or _ROWS):
+        results: deque[Any] = deque()
+        for batch in batches:
             worker = idle.pop() if idle else busy.pop(ray.wait(list(busy))[0][0])
-            pieces.append(worker.label.remote(batch))
-            busy[pieces[-1]] = worker
-            while pieces[0] not in busy or len(pieces) > _MOST_AHEAD * len(self._workers):
-                yield _received(pieces.popleft())
-        yield from map(_received, pieces)
+            results.append(worker.work.remote(batch))
+            busy[results[-1]] = worker
+            while results[0] not in busy or len(results) > _MOST_AHEAD * len(self._workers):
+                yield _received(results.popleft())
+        yield from map(_received, results)
 
-    def _start(self, agent: "Agent", task: Work) -> None:
+    def _start(self, agent: "Agent", task: Any) -> None:
         if not ray.is_initialized():
             connect(self.address)
         count, cpus = self._share()
         actor = ray.remote(num_cpus=cpus, max_restarts=_RETRIES, max_task_retries=_RETRIES)(_Worker)
-        expected, self._task = fingerprint(agent), task
-        self._workers = [actor.remote(self.load, task, expected) for _ in range(count)]
+        self._task, self._workers = task, [actor.remote(self.load, task, agent.digest) for _ in range(count)]
 
     def _share(self) -> tuple[int, int]:
         """The number of workers, and the cores that each can have on any machine."""
@@ -97,22 +118,22 @@ class OnRay:
 
 
 class _Worker:
-    def __init__(self, load: Callable[[], "Agent"], task: Work, expected: str) -> None:
+    def __init__(self, load: Callable[[], "Agent"], task: Any, digest: str) -> None:
         self.task = task
         # Ray would bury an error from here in its own, so it goes back as a result.
         self.error: Exception | None = None
         try:
             self.agent = load()
-            if fingerprint(self.agent) != expected:
+            if self.agent.digest != digest:
                 raise InputError("its copy of the model differs from the driver's")
         except (InputError, OSError) as error:
             self.error = InputError(f"the worker on {ray.util.get_node_ip_address()} cannot start: {error}")
 
-    def label(self, records: list[Record]) -> Piece | Exception:
-        return self.error or self.task.label(self.agent, records)
+    def work(self, batch: Any) -> Any:
+        return self.error or self.task(self.agent, batch)
 
 
-def _received(reference: Any) -> Piece:
-    if isinstance(piece := ray.get(reference), Exception):
-        raise piece
-    return piece
+def _received(reference: Any) -> Any:
+    if isinstance(result := ray.get(reference), Exception):
+        raise result
+    return result

@@ -16,6 +16,9 @@ from ..pipeline.answers import answer_probabilities, answer_value
 from ..questions import Question
 from ..types import Answer, Result
 
+# The endings of the columns that a question has only with some models or flags.
+PROBABILITIES, MODEL = "_probabilities", "_model"
+OUT_OF_SCOPE, LOW_CONFIDENCE = "_out_of_scope", "_low_confidence"
 _BY_TYPE = {"choice": [], "noul": ["_probability"], "score": ["_score"]}
 
 
@@ -23,16 +26,17 @@ class Piece(NamedTuple):
     data: bytes
     rows: int = 0
     failed: int = 0
+    seconds: float = 0.0  # that the model took
 
 
 class Writer:
-    """`extras` adds "_probabilities", "_out_of_scope" or "_model" to each question's columns.
+    """`extras` are the endings of the optional columns that each question gets.
 
     For a spreadsheet, Parquet or a DataFrame, the lines are `[row number, answers]`, which `export` joins.
     """
 
     def __init__(self, table: Table, format: str, questions: list[Question], extras: Sequence[str]) -> None:
-        self.table, self.format, self.questions = table, format, questions
+        self.table, self.format, self.questions, self.extras = table, format, questions, extras
         # A spreadsheet that saves with semicolons opens only those.
         self.separator = {".csv": ";" if table.source.separator == ";" else ",", ".tsv": "\t"}.get(format)
         taken = set(map(fold, table.columns))
@@ -56,7 +60,7 @@ class Writer:
             return b""
         # Excel reads UTF-8 only behind the mark that it writes.
         from_excel = self.table.source.sheet or self.table.source.encoding not in ("utf-8", None)
-        return codecs.BOM_UTF8 * bool(from_excel) + self._delimited([self.headings])
+        return (codecs.BOM_UTF8 if from_excel else b"") + self._delimited([self.headings])
 
     def own_cells(self, record: Record) -> dict[str, Any]:
         return {self.table.state_columns[0]: record.raw} if record.problem else record.cells
@@ -72,7 +76,11 @@ class Writer:
                     cells[name] = values[ending]
         return cells
 
-    def encode(self, outcomes: Iterable[tuple[Record, Result | InputError]]) -> bytes:
+    def piece(self, records: Sequence[Record], outcomes: Sequence[Result | InputError]) -> Piece:
+        failed = sum(isinstance(outcome, InputError) for outcome in outcomes)
+        return Piece(self._encode(zip(records, outcomes, strict=True)), len(records), failed)
+
+    def _encode(self, outcomes: Iterable[tuple[Record, Result | InputError]]) -> bytes:
         answered = ((record, self.answers(record, outcome)) for record, outcome in outcomes)
         if self.format not in TEXT_FORMATS:
             return json_lines([record.number, answers] for record, answers in answered)
@@ -104,8 +112,10 @@ class Writer:
             data, own = b"".join(taken), self.own_cells(record)
             if self.separator:
                 start, failed = self._delimited([[*map(own.get, self.table.columns), ""]])[:-2], bool(row[-1])
-            else:
+            elif self.format in TEXT_FORMATS:
                 start, failed = json_lines([own])[:-2], not data.endswith(b"null}\n")
+            else:
+                start, failed = b"[%d," % record.number, not data.endswith(b"null}]\n")
             if not data.startswith(start):
                 return
             yield Piece(data, 1, failed)
@@ -127,7 +137,8 @@ def _values(answer: Answer) -> dict[str, Any]:
         "_confidence": answer["answer_confidence"],
         "_probability": answer.get("noul"),
         "_score": answer.get("score"),
-        "_probabilities": answer_probabilities(answer),
-        "_out_of_scope": answer.get("out_of_scope", False),
-        "_model": answer.get("model"),
+        PROBABILITIES: answer_probabilities(answer),
+        OUT_OF_SCOPE: answer.get("out_of_scope", False),
+        LOW_CONFIDENCE: answer.get("low_confidence", False),
+        MODEL: answer.get("model"),
     }

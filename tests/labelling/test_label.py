@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -15,8 +16,8 @@ import pytest
 import laya_mlx
 from laya_mlx import InputError
 from laya_mlx.data.labelled import read_examples
-from laya_mlx.labelling import fingerprint
-from laya_mlx.labelling.label import label_file, take
+from laya_mlx.labelling import identity
+from laya_mlx.labelling.label import label_file
 from laya_mlx.labelling.writer import Piece
 from laya_mlx.questions import parse_questions
 from tests.support import tiny
@@ -151,7 +152,7 @@ def test_a_full_disk_at_every_step_loses_and_doubles_nothing(agent, source, tmp_
             except OSError:
                 assert not output.exists()
         with output.with_name(f"{output.name}.partial").open("ab") as file:
-            file.write(b'9,"torn' * bool(file.tell()))
+            file.write(b'9,"torn' if file.tell() else b"")
         label_file(agent, source, output, REFUND, workers=in_fours)
         assert output.read_bytes() == (tmp_path / "whole.csv").read_bytes()
     assert failing > 10
@@ -160,10 +161,10 @@ def test_a_full_disk_at_every_step_loses_and_doubles_nothing(agent, source, tmp_
 KILLED = """
 import os, signal, sys
 from laya_mlx.cli import main
-from laya_mlx.labelling.job import Job
+from laya_mlx.labelling.output import Output
 
-record = Job._record
-Job._record = lambda job: os.kill(os.getpid(), signal.SIGKILL) if job.progress.rows > 8 else record(job)
+record = Output._record
+Output._record = lambda job: os.kill(os.getpid(), signal.SIGKILL) if job.progress.rows > 8 else record(job)
 main(sys.argv[1:])
 """
 
@@ -210,10 +211,10 @@ def test_other_files_are_not_overwritten(agent, source, output):
 
 
 def test_a_second_writer_and_a_changing_input_are_refused(agent, source, output):
-    def meddle(agent, task, records):
-        with pytest.raises(InputError, match="another process"):
-            label_file(agent, source, output, REFUND)
-        yield from in_fours(agent, task, records)
+    def meddle(agent, task, batches):
+        with ThreadPoolExecutor() as other, pytest.raises(InputError, match="another process"):
+            other.submit(label_file, agent, source, output, REFUND).result()
+        yield from in_fours(agent, task, batches)
         source.write_text("id,text\n0,new\n")
 
     with pytest.raises(InputError, match="changed while"):
@@ -224,8 +225,8 @@ def test_an_output_that_appears_during_the_run_is_kept(agent, source, tmp_path):
     for name, overwrite in itertools.product(["out.csv", "out.xlsx"], [False, True]):
         output = tmp_path / f"{overwrite}-{name}"
 
-        def meddle(agent, task, records, output=output):
-            yield from in_fours(agent, task, records)
+        def meddle(agent, task, batches, output=output):
+            yield from in_fours(agent, task, batches)
             output.write_text("mine")
 
         with pytest.raises(InputError, match="something else wrote"):
@@ -252,11 +253,11 @@ def test_no_file_is_more_readable_than_the_input(agent, source, tmp_path, name, 
 
 def test_weights_are_hashed_only_after_the_first_rows(agent, checkpoint, source, output, monkeypatch):
     hashed = []
-    monkeypatch.setattr(fingerprint.fingerprint, "__defaults__", (lambda path: hashed.append(path) or "",))
+    monkeypatch.setattr(identity, "hash_file", lambda path: path == source or hashed.append(path) or "")
 
-    def checked(agent, task, records):
+    def checked(agent, task, batches):
         assert not hashed
-        yield from stop_after_four(agent, task, records)
+        yield from stop_after_four(agent, task, batches)
 
     for _ in range(2):  # nor on resuming with the same files
         hashed.clear()
@@ -297,7 +298,7 @@ def test_a_version_1_job_resumes_from_its_last_right_row(agent, checkpoint, tmp_
     source.write_bytes(job["input_bytes"].encode("latin-1"))
     output.with_name(f"{output.name}.partial").write_bytes(job["partial_bytes"].encode("latin-1") + b"9,to")
     journal, saved = output.with_name(f".{output.name}.job.json"), job["journal"]
-    for change, message in [({"version": 3}, "newer release"), ({}, "different model")]:
+    for change, message in [({"version": 4}, "newer release"), ({}, "different model")]:
         journal.write_text(json.dumps(saved | {"identity": saved["identity"] | {"model": "0"}} | change))
         with pytest.raises(InputError, match=message):
             label_file(agent, source, output, REFUND)
@@ -310,9 +311,8 @@ def test_a_version_1_job_resumes_from_its_last_right_row(agent, checkpoint, tmp_
 
 
 def test_the_file_is_never_held_whole(agent, source, output):
-    def count_only(agent, task, records):
-        while batch := take(records, 4096):
-            yield Piece(b"", len(batch))
+    def count_only(agent, task, batches):
+        return (Piece(b"", len(batch)) for batch in batches)
 
     source.write_text("id,text\n" + f"1,{'word ' * 2000}\n" * 2000)
     tracemalloc.start()

@@ -76,8 +76,8 @@ def test_two_workers_resume_a_local_job_in_order(agent, checkpoint, questions, t
     source.write_text("".join(json.dumps(row) + "\n" for row in rows))
     label_file(agent, source, tmp_path / "local.jsonl", asked)
 
-    def five_rows(agent, task, records):
-        yield task.label(agent, [next(records) for _ in range(5)])
+    def five_rows(agent, task, batches):
+        yield task(agent, next(batches)[:5])
         raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):

@@ -2,8 +2,9 @@
 
 import csv
 import json
+from itertools import chain
 
-from laya_mlx.labelling.label import take
+from laya_mlx.labelling.task import take
 from tests.support import tiny
 
 REFUND = {"refund": tiny.QUESTIONS["refund"]}
@@ -14,11 +15,12 @@ def read(path, **dialect):
         return list(map(json.loads, file) if path.suffix == ".jsonl" else csv.DictReader(file, **dialect))
 
 
-def in_fours(agent, task, records):
+def in_fours(agent, task, batches):
+    records = chain.from_iterable(batches)
     while batch := take(records, 4):
-        yield task.label(agent, batch)
+        yield task(agent, batch)
 
 
-def stop_after_four(agent, task, records):
-    yield next(in_fours(agent, task, records))
+def stop_after_four(agent, task, batches):
+    yield next(in_fours(agent, task, batches))
     raise KeyboardInterrupt

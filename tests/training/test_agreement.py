@@ -10,22 +10,18 @@ import pytest
 import laya_mlx
 from bench.promise import CASES, simulate
 from laya_mlx import InputError
-from laya_mlx.labelling.label import in_this_process, label_file
+from laya_mlx.labelling.label import label_file
 from laya_mlx.training.agreement.audit import Bound, promises
 from laya_mlx.training.fit.embedder import Embedder
-from tests.support.agreement import SUBJECTS, TEXTS, Rule, read, subject, write
+from laya_mlx.training.teacher import in_this_process
+from tests.support.agreement import QUESTIONS, SUBJECTS, TEXTS, Rule, read, subject, write
 
-QUESTIONS = {
-    "topic": {"type": "choice", "instructions": "What is it about?", "criteria": list(SUBJECTS)},
-    7: {"type": "noul", "instructions": "Was something stolen?"},
-    "level": {"type": "score", "instructions": "How bad?", "criteria": ["bad", "fine", "mild"]},
-}
 FAST = {"agreement": 0.9, "embedder": "starter"}
 
 
 def killed_after(calls):
-    def workers(agent, task, records):
-        for piece in in_this_process(agent, task, records):
+    def workers(agent, task, batches):
+        for piece in in_this_process(agent, task, batches):
             yield piece
             if agent.calls.total() >= calls:
                 raise KeyboardInterrupt

@@ -8,8 +8,8 @@ import pytest
 
 import laya_mlx
 from laya_mlx import InputError
+from laya_mlx.evaluation.thresholds import NEVER, agreement_threshold
 from laya_mlx.log import DecisionLog
-from laya_mlx.training.agreement.traffic import NEVER, least_confidence
 from tests.support import serving
 from tests.support.agreement import TEXTS, Rule, subject
 
@@ -28,10 +28,10 @@ def logged(path, teacher, texts, questions=QUESTIONS, states=True):
 def test_a_threshold_falls_short_as_seldom_as_its_risk_and_not_much_less():
     """Three rows in ten are wrong, at a uniform confidence."""
     rng = np.random.default_rng(0)
-    found = [least_confidence(rng.random(rng.binomial(300, 0.3)), 300, 0.9, 0.1) for _ in range(400)]
+    found = [agreement_threshold(rng.random(rng.binomial(300, 0.3)), 300, 0.9, 0.1) for _ in range(400)]
     assert 0.04 < np.mean(0.3 * (1 - np.array(found)) > 0.1) <= 0.1
-    assert least_confidence(np.zeros(0), 58, 0.95, 0.05) == NEVER
-    assert least_confidence(np.zeros(0), 59, 0.95, 0.05) == 0
+    assert agreement_threshold(np.zeros(0), 58, 0.95, 0.05) == NEVER
+    assert agreement_threshold(np.zeros(0), 59, 0.95, 0.05) == 0
 
 
 def test_a_server_passes_on_what_is_under_the_saved_thresholds(cli, checkpoint, tmp_path):

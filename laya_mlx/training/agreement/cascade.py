@@ -1,27 +1,33 @@
-"""Share a file's rows between a teacher and a student: try a sample, learn from doubtful rows, then audit."""
+"""Share a table's rows between a teacher and a student, in three stages.
+
+1. The teacher answers a random sample, which shows whether a student would save enough calls.
+2. It answers the rows that the student doubts most, and the student learns from those (active learning).
+3. The student's guesses are frozen, and an `Audit` of each question checks them until the promise is proven.
+"""
 
 from collections.abc import Callable
 
 import numpy as np
 
-from .audit import OPEN, RISK, Audit
+from ...evaluation.thresholds import RISK
+from .audit import OPEN, Audit
+from .labels import TeacherLabels
 from .student import Guesses, Student
-from .teacher import Teacher
 
 FIRST_SAMPLE = 256
 _MOST_SAMPLE = 4096
-_PROMISING = 0.75  # the teacher's share of the rows, as a sample forecasts it, that is worth going on for
+_WORTHWHILE = 0.75  # a student is used if the teacher's forecast share of some question's rows is below this
 _MOST_EXAMPLES = 8192
-_LEAST_BATCH = 32
+_LEAST_BATCH = 32  # new examples that are worth another fit
 
 
 class Cascade:
-    """Afterwards, `student` answers wherever `teacher.labels` is still open."""
+    """After `run`, `student` answers wherever `labels.known` is still open."""
 
-    def __init__(self, teacher: Teacher, agreement: float, new_student: Callable[[], Student]) -> None:
-        self.teacher, self.agreement, self.new_student = teacher, agreement, new_student
-        self.places = range(len(teacher.questions))
-        self.short = np.flatnonzero(~teacher.store.long)
+    def __init__(self, labels: TeacherLabels, agreement: float, new_student: Callable[[], Student]) -> None:
+        self.labels, self.agreement, self.new_student = labels, agreement, new_student
+        self.positions = range(len(labels.questions))
+        self.short = np.flatnonzero(~labels.states.long)  # the rows that a student may answer
         self.student: Student | None = None
         self.audits: list[Audit] = []
 
@@ -30,74 +36,84 @@ class Cascade:
         if self.student:
             self._audit(self._learn(self.student))
         else:
-            self.teacher.bar.set_description("checkpoint, every row")
-            self.teacher.answer(dict.fromkeys(self.places, np.arange(self.teacher.labels.shape[1])))
+            self._announce("every row")
+            self.labels.fill(dict.fromkeys(self.positions, np.arange(len(self.labels.states))))
 
-    def seen(self, place: int) -> dict[str, float]:
-        names = ("noes", "yeses") if self.teacher.questions[place].type == "noul" else ("rows",)
-        return dict(zip(names, self.audits[place].seen(), strict=True)) if self.audits else {}
+    def estimate(self, position: int) -> dict[str, float]:
+        """A question's agreement, as its audit estimates it."""
+        names = ("noes", "yeses") if self.labels.questions[position].type == "noul" else ("rows",)
+        return dict(zip(names, self.audits[position].estimate(), strict=True)) if self.audits else {}
+
+    def _announce(self, stage: str) -> None:
+        self.labels.teacher.bar.set_description(f"checkpoint, {stage}")
 
     def _new_audit(
-        self, place: int, guesses: np.ndarray, doubts: np.ndarray, labels: np.ndarray, copies: np.ndarray
+        self, position: int, guesses: np.ndarray, doubts: np.ndarray, labels: np.ndarray, copies: np.ndarray
     ) -> Audit:
-        noul = self.teacher.questions[place].type == "noul"
-        return Audit(guesses, doubts, labels, copies, noul, self.agreement, RISK / len(self.places))
+        noul = self.labels.questions[position].type == "noul"
+        return Audit(guesses, doubts, labels, copies, noul, self.agreement, RISK / len(self.positions))
 
     def _audits(self, guesses: Guesses) -> list[Audit]:
-        labels, copies = self.teacher.labels, self.teacher.store.copies
+        known, copies = self.labels.known, self.labels.states.copies
         return [
-            self._new_audit(at, guesses.labels[at], guesses.doubts[at], labels[at], copies)
-            for at in self.places
+            self._new_audit(at, guesses.labels[at], guesses.doubts[at], known[at], copies)
+            for at in self.positions
         ]
 
     def _try_sample(self) -> Student | None:
         """A student, if a random sample shows that one will pay. Nothing else is embedded until then."""
-        self.teacher.bar.set_description("checkpoint, a sample")
+        self._announce("a sample")
         size, student = FIRST_SAMPLE, None
         while size <= min(_MOST_SAMPLE, max(len(self.short) / 8, FIRST_SAMPLE), len(self.short) / 2):
             student = student or self.new_student()
-            self.teacher.answer(dict.fromkeys(self.places, sample := self.short[:size]))
-            if (self.teacher.labels[:, sample] >= 0).sum(1).min() < size / 2:  # it refuses most rows
+            sample = self.short[:size]  # rows are numbered in a random order
+            self.labels.fill(dict.fromkeys(self.positions, sample))
+            if (self.labels.known[:, sample] >= 0).sum(1).min() < size / 2:  # the teacher refuses most rows
                 break
             student.fit(sample)
-            if any(self._forecast(student, place) < _PROMISING for place in self.places):
+            if any(self._forecast(student, position) < _WORTHWHILE for position in self.positions):
                 return student
             size *= 2
         return None
 
-    def _forecast(self, student: Student, place: int) -> float:
-        """The teacher's share of the rows, were they like the sample's."""
-        guesses, doubts, labels = student.left_out(place)
-        # Each example comes once with its label, to calibrate, and once as the open rows that it stands for.
+    def _forecast(self, student: Student, position: int) -> float:
+        """The share of all rows that an audit would ask about, if they were like the sample's."""
+        guesses, doubts, labels = student.leave_one_out(position)
+        # Each example enters a trial audit twice. With its label and no weight, it calibrates the doubts.
+        # Without its label, it stands for the rows of the table that have not been asked about.
         labels = np.concatenate([labels, np.full(len(labels), OPEN)])
         audit = self._new_audit(
-            place, np.tile(guesses, 2), np.tile(doubts, 2), labels, np.where(labels == OPEN, 1, 1e-9)
+            position, np.tile(guesses, 2), np.tile(doubts, 2), labels, np.where(labels == OPEN, 1, 1e-9)
         )
-        return float(-np.expm1(-audit.plan(times=len(self.short) / len(guesses))[1]).sum() / len(guesses))
+        _, rates = audit.plan(times=len(self.short) / len(guesses))
+        return float(-np.expm1(-rates).sum() / len(guesses))
 
     def _learn(self, student: Student) -> Guesses:
-        """Ask about the most doubtful rows, and fit again, while the audit would ask about them anyway."""
-        self.teacher.bar.set_description("checkpoint, doubtful rows")
-        labels = self.teacher.labels
+        """Learn from rows that the audit would be certain to ask about, so that learning costs no calls."""
+        self._announce("doubtful rows")
+        known = self.labels.known
         while True:
             guesses, batches = student.guess(self.short), {}
-            room = (_MOST_EXAMPLES - len(student.rows)) // len(self.places)
-            for place, audit in enumerate(self._audits(guesses)):
-                certain = self.short[np.isinf(audit.plan()[1][self.short])]
-                size = min(len(certain) // 2, (labels[place] != OPEN).sum() // 2, room)
-                batches[place] = certain[np.argsort(-guesses.doubts[place, certain], kind="stable")[:size]]
-            # A fit reads every vector again, which a few more examples do not repay.
+            room = (_MOST_EXAMPLES - len(student.rows)) // len(self.positions)
+            for position, audit in enumerate(self._audits(guesses)):
+                _, rates = audit.plan()
+                certain = self.short[np.isinf(rates[self.short])]
+                # Only the more doubtful half: once the student has learned those, the rest may be easy.
+                size = min(len(certain) // 2, (known[position] != OPEN).sum() // 2, room)
+                order = np.argsort(-guesses.doubts[position, certain], kind="stable")
+                batches[position] = certain[order[:size]]
+            # After a fit, every row is guessed again. A few more examples do not repay that.
             if sum(map(len, batches.values())) < _LEAST_BATCH + len(self.short) / 200:
                 return guesses
-            self.teacher.answer(batches)
-            student.fit(np.flatnonzero((labels != OPEN).any(0)))
+            self.labels.fill(batches)
+            student.fit(np.flatnonzero((known != OPEN).any(0)))
 
     def _audit(self, guesses: Guesses) -> None:
-        """The guesses are final from here on, which the audit's proof needs."""
-        self.teacher.bar.set_description("checkpoint, auditing")
-        self.teacher.answer({place: np.flatnonzero(guesses.unfit[place]) for place in self.places})
+        """The student learns nothing from here on, because the proof is about fixed guesses."""
+        self._announce("auditing")
+        self.labels.fill({at: np.flatnonzero(guesses.for_teacher[at]) for at in self.positions})
         audits = self.audits = self._audits(guesses)
-        clocks = self.teacher.store.clocks
+        clocks = self.labels.states.clocks
         while drawn := {at: audit.draw(clocks) for at, audit in enumerate(audits) if not audit.proven}:
-            for place, labels in self.teacher.ask(drawn).items():
-                audits[place].record(drawn[place], labels)
+            for position, labels in self.labels.ask(drawn).items():
+                audits[position].record(drawn[position], labels)

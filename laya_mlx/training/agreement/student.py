@@ -1,4 +1,4 @@
-"""A fitted model that learns from the teacher's answers to stored rows, and guesses at the others."""
+"""A fitted model that learns from the teacher's answers to some rows, and guesses at the others."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -7,13 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from tqdm import tqdm
 
-from ...pipeline.prose import prose
-from ...text import state_text
 from ..fit import scope
-from ..fit.embedder import Embedder
+from ..fit.embedder import DEFAULT_EMBEDDER, Embedder
 from ..fit.heads import Heads, fit_heads
 from ..fit.save import write_fitted
-from .teacher import Teacher
+from .labels import TeacherLabels
 
 _ROWS_AT_ONCE = 4096
 _TIE = 1e-3  # between two labels' probabilities, which rounding might then swap
@@ -22,33 +20,42 @@ _TIE = 1e-3  # between two labels' probabilities, which rounding might then swap
 class Guesses(NamedTuple):
     labels: np.ndarray  # [questions, rows]
     doubts: np.ndarray  # [questions, rows]: the chance that the teacher says otherwise
-    unfit: np.ndarray  # [questions, rows]: out of scope or tied, and so left to the teacher
+    for_teacher: np.ndarray  # [questions, rows]: too long, out of scope or tied
 
 
 class Student:
-    def __init__(self, teacher: Teacher, model: str | Path, progress: bool) -> None:
-        self.teacher, self.store, self.progress = teacher, teacher.store, progress
-        self.embedder = Embedder(model, teacher.agent.device)
-        self._names = self.embedder.names(teacher.questions)
-        self._familiar: float | None = None
+    def __init__(self, labels: TeacherLabels, model: str | Path | None, progress: bool) -> None:
+        self.labels, self.states, self.progress = labels, labels.states, progress
+        self.embedder = Embedder(model or DEFAULT_EMBEDDER, labels.teacher.agent.device)
+        self.states.db.execute("CREATE TABLE IF NOT EXISTS vectors (key PRIMARY KEY, data)")
+        self._names = self.embedder.names(labels.questions)
+        self._least_similarity: float | None = None
         self.rows: np.ndarray  # those that it learned from
         self.heads: Heads
 
     def _texts(self, rows: list[int]) -> list[str]:
-        return [(prose if self.store.as_prose else state_text)(self.store.state(row)) for row in rows]
+        return [self.states.format.text(self.states[row]) for row in rows]
 
-    def vectors(self, rows: np.ndarray) -> np.ndarray:
-        found = {row: self.store.vector(row) for row in rows.tolist()}
+    def _vectors(self, rows: np.ndarray) -> np.ndarray:
+        """Each row is embedded once. Vectors are kept on disk, since a large table's would fill memory."""
+        db, key = self.states.db, self.states.key
+        query = "SELECT data FROM vectors WHERE key = ?"
+        found = {row: db.execute(query, (key(row),)).fetchone() for row in rows.tolist()}
         if missing := [row for row, data in found.items() if data is None]:
-            self.store.add_vectors(missing, made := self.embedder(self._texts(missing)))
-            found |= zip(missing, map(bytes, made), strict=True)
-        data = b"".join(found[row] or b"" for row in rows.tolist())
-        return np.frombuffer(data, np.float16).reshape(len(rows), -1)
+            found |= zip(missing, zip(map(bytes, self.embedder(self._texts(missing)))), strict=True)
+            with db:
+                db.executemany(
+                    "INSERT INTO vectors VALUES (?, ?)", ((key(row), *found[row]) for row in missing)
+                )
+        return np.frombuffer(b"".join(data for (data,) in found.values()), np.float16).reshape(len(rows), -1)
 
     def fit(self, rows: np.ndarray) -> None:
-        questions, vectors = self.teacher.questions, self.vectors(rows)
-        targets = {one.id: self.teacher.targets(rows, place) for place, one in enumerate(questions)}
+        questions, vectors = self.labels.questions, self._vectors(rows)
+        targets = {one.id: self.labels.targets(rows, at) for at, one in enumerate(questions)}
         self.rows, self.heads = rows, fit_heads(vectors, questions, targets, self._names)
+
+    def probabilities(self, rows: np.ndarray) -> dict[Any, np.ndarray]:
+        return self.heads.probabilities(self._vectors(rows))
 
     def _chunks(self, rows: np.ndarray) -> Iterator[np.ndarray]:
         hidden = None if self.progress else True
@@ -58,33 +65,30 @@ class Student:
                 bar.update(len(chunk))
 
     def guess(self, rows: np.ndarray) -> Guesses:
-        """For every stored row. Those not in `rows` are unfit."""
-        if self._familiar is None:  # only the first fit is to a random sample, which shows what is usual
-            self._familiar = scope.least_familiarity(self.vectors(self.rows), self.heads)
-        shape = self.teacher.labels.shape
+        """For every row of the table. Those not in `rows` are left to the teacher."""
+        if self._least_similarity is None:  # only the first fit is to a random sample, which shows the usual
+            self._least_similarity = scope.least_familiarity(self._vectors(self.rows), self.heads)
+        shape = self.labels.known.shape
         found = Guesses(np.zeros(shape, np.int16), np.full(shape, 0.5, np.float32), np.ones(shape, bool))
         for chunk in self._chunks(rows):
-            vectors = self.vectors(chunk)
-            strange = ~scope.in_scope(vectors, self.heads, self._familiar)
-            for place, p in enumerate(self.heads.probabilities(vectors).values()):
+            vectors = self._vectors(chunk)
+            strange = ~scope.in_scope(vectors, self.heads, self._least_similarity)
+            for position, p in enumerate(self.heads.probabilities(vectors).values()):
                 top = p.max(1)
-                found.labels[place, chunk], found.doubts[place, chunk] = p.argmax(1), 1 - top
-                found.unfit[place, chunk] = strange | ((p > top[:, None] - _TIE).sum(1) > 1)
-        for place, head in enumerate(self.heads.by_id.values()):
+                found.labels[position, chunk], found.doubts[position, chunk] = p.argmax(1), 1 - top
+                found.for_teacher[position, chunk] = strange | ((p > top[:, None] - _TIE).sum(1) > 1)
+        for position, head in enumerate(self.heads.by_id.values()):
             own = self.rows[head.rows]
-            found.labels[place, own], found.doubts[place, own], _ = self.left_out(place)
+            found.labels[position, own], found.doubts[position, own], _ = self.leave_one_out(position)
         return found
 
-    def left_out(self, place: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def leave_one_out(self, position: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The guess and the doubt for each example, from a fit to the others, and the teacher's label."""
-        head = self.heads.by_id[self.teacher.questions[place].id]
-        return (
-            head.left_out.argmax(1),
-            1 - head.left_out.max(1),
-            self.teacher.labels[place, self.rows[head.rows]],
-        )
+        head = self.heads.by_id[self.labels.questions[position].id]
+        wanted = self.labels.known[position, self.rows[head.rows]]
+        return head.left_out.argmax(1), 1 - head.left_out.max(1), wanted
 
     def save(self, output: Path) -> None:
-        texts, questions = self._texts(self.rows.tolist()), self.teacher.task.questions
-        more: dict[str, Any] = {"prose": self.store.as_prose}
-        write_fitted(output, self.embedder, self.heads, questions, texts, self.vectors(self.rows), more)
+        texts, questions = self._texts(self.rows.tolist()), self.labels.teacher.asked
+        more = self.states.format.as_config()
+        write_fitted(output, self.embedder, self.heads, questions, texts, self._vectors(self.rows), more)
