@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,13 +20,11 @@ from .errors import InputError
 from .frames import as_states
 from .hooks import Callbacks, PredictContext, gather
 from .options import Options
-from .pipeline.fitted import FittedRequest
-from .pipeline.prompt import Prompt
-from .pipeline.prose import prose
 from .pipeline.request import Request
+from .pipeline.scorers import Call
+from .pipeline.source import Source
 from .pipeline.spec import ModelSpec
-from .pipeline.steps import Steps, run, wait
-from .pipeline.windows import Source
+from .pipeline.steps import Rounds, Steps, run, side_by_side, wait
 from .questions import Question, Questions, State, parse_questions
 from .runner import Runner
 from .text import state_text
@@ -70,15 +69,14 @@ class Agent(Runner):
         self.cfg = self.checkpoint.cfg
         self.device, self.dtype = engine.choose(device, dtype, exact_dtype, self.checkpoint.config)
         with checkpoint_errors(self.checkpoint.folder / AGENT_CONFIG):
-            self.spec = ModelSpec(self.name, self.cfg)
+            self.spec = ModelSpec(self.name, self.cfg, self.checkpoint)
         self.temperatures = (
             Temperatures.read(calibration, self.cfg) if calibration else self.spec.temperatures
         )
         loading = engine.load(self.checkpoint, self.device, self.dtype)
         self.tok = self.checkpoint.tokenizer()
         self.model_runner = loading.result()
-        self._scope, self._heads = self.spec.lexicon, self.spec.heads
-        self._as_prose = self._learned_from_prose()
+        self._scope = self.spec.has_scope_test
         if isinstance(fallback, str | Path):
             fallback = Agent(fallback, device, token, dtype=dtype, local_files_only=local_files_only)
         self.fallback = self._fallback = Fallback(self.spec, fallback, fallback_below) if fallback else None
@@ -94,25 +92,25 @@ class Agent(Runner):
 
     @property
     def questions(self) -> dict[str, Any] | None:
-        """The only questions that a distilled or fitted checkpoint can answer; None for a general one."""
         return self.spec.questions
 
     @property
     def digest(self) -> str:
         """Twelve hex digits that change with whatever decides the answers: model, calibration or fallback."""
-        deciding = [getattr(self.checkpoint, "digest", self.cfg), self.temperatures.as_config()]
+        deciding = [self.checkpoint.digest, self.temperatures.as_config()]
         if self.fallback:
             teacher = self.fallback.teacher
             deciding += [getattr(teacher, "digest", type(teacher).__name__), self.fallback.chosen]
         return hashlib.sha256(json.dumps(deciding, sort_keys=True).encode()).hexdigest()[:12]
 
-    def _learned_from_prose(self) -> bool:
-        """Where a student does not say, its vocabulary does: one made from JSON has a token for `{"`."""
-        if "prose" in self.cfg:
-            return bool(self.cfg["prose"])
-        return self.cfg.get("encoder") == "student" and all(
-            len(self.tok.encode(opening)) > 1 for opening in ('{"', '["', '[{"')
-        )
+    @property
+    def modified(self) -> float:
+        """When the weights were written, in seconds since 1970."""
+        return self.model_runner.embeddings.file.opened.st_mtime
+
+    def check(self) -> None:
+        """Raise `CheckpointError` if the weights have been written over since they were loaded."""
+        self.model_runner.embeddings.check()
 
     def predict_batch(
         self,
@@ -129,14 +127,23 @@ class Agent(Runner):
 
     def forward(self, rows: Sequence[Row]) -> list[Output]:
         """The raw logits of rows built by hand, before any temperature."""
-        return run(wait(engine.submit(self.model_runner, rows, self.batch_size)))
+        return run(self._submit(rows))
+
+    def seen_in_training(self, states: Sequence[State]) -> list[bool]:
+        """Whether each state was one of a fitted model's examples. Other models cannot tell, and say no."""
+        if not (heads := self.spec.heads):
+            return [False] * len(states)
+        states = [state.strip() if isinstance(state, str) else state for state in states]
+        room = self.checkpoint.limits.max_len - heads.extra_tokens
+        chunks = (heads.seen_in_training(sources, room, self._submit) for sources in self._sources(states))
+        return [seen for chunk in chunks for seen in run(chunk)]
 
     def uncalibrated(self, states: Sequence[State], question: Question) -> list[tuple[np.ndarray, bool]]:
         """Each state's unrounded probabilities at temperature 1, and whether they took rounds."""
-        return run(self._read(states, [question], Options(), NEUTRAL, lambda request: request.unrounded()))
+        return run(self._read(states, [question], Options(), NEUTRAL, Request.unrounded))
 
     def _introduce(self, ctx: PredictContext, options: Options) -> Options:
-        if (options.model or options.task) and not self._fallback:
+        if (options.model or options.task) and not self.fallback:
             raise InputError(
                 f"model= and task= choose among a Router's checkpoints; this is only {self.name}"
             )
@@ -144,8 +151,8 @@ class Agent(Runner):
         return options
 
     def _answer(self, states: Sequence[State], questions: Questions, options: Options) -> Steps[list[Result]]:
-        if self._fallback:
-            return (yield from self._fallback.answer(self._read, states, questions, options))
+        if self.fallback:
+            return (yield from self.fallback.answer(self._read, states, questions, options))
         parsed = parse_questions(questions)
         self.spec.check(parsed)
         return (yield from self._read(states, parsed, options))
@@ -156,47 +163,48 @@ class Agent(Runner):
         questions: list[Question],
         options: Options,
         temperatures: Temperatures | None = None,
-        finish: Callable[[Request | FittedRequest], Any] = lambda request: request.result(),
+        finish: Callable[[Request], Any] = Request.result,
     ) -> Steps[list[Any]]:
-        """Run each state's rows, round after round, and keep what `finish` makes of the finished request."""
+        """Judge each state's parts, round after round, and keep what `finish` makes of the request."""
         for state in states:  # a bad state is refused before any work is done
             state_text(state)
+        limits, heads = self.checkpoint.limits, self.spec.heads
+        call = Call(self.spec, questions, self.tok, limits, options, temperatures or self.temperatures)
+        submit = partial(self._submit, most=options.batch_size)
         results: list[Any] = []
-        for requests in self._requests(states, questions, options):
-            while rows := [row for request in requests for row in request.rows()]:
-                running = engine.submit(self.model_runner, rows, options.batch_size or self.batch_size)
-                outputs = iter((yield from wait(running)))
-                for request in requests:
-                    request.take(outputs, temperatures or self.temperatures)
+        for sources in self._sources(states, len(call.prompts), options.max_len):
+            requests = [Request(source, call) for source in sources]
+            rounds, outputs = side_by_side([request.rounds() for request in requests]), None
+            while asked := _next_round(rounds, outputs):
+                outputs = yield from (heads.read(asked, submit) if heads else submit(asked))
             results += map(finish, requests)
         return results
 
-    def _requests(
-        self, states: Sequence[State], questions: list[Question], options: Options
-    ) -> Iterator[list[Request | FittedRequest]]:
-        """The states in chunks of bounded size, so that memory grows only with the results."""
-        limits = self.checkpoint.limits
-        asked = self._heads.asked(questions) if self._heads and questions else None
-        prompts = [] if asked else [Prompt.of(question, self.tok) for question in questions]
-        pin_budget = (options.max_len or limits.max_len) // 3
-        chunk: list[tuple[State, str]] = []
-        rows = 0
-        for count, state in enumerate(states, 1):
-            chunk.append((state, text := prose(state) if self._as_prose else state_text(state)))
-            rows += max(1, len(prompts)) * (1 + len(text) // 1024)
-            if rows >= _ROWS_AT_ONCE or count == len(states):
-                encoded = self.tok.encode_all(text for _, text in chunk)
-                sources = [
-                    Source(value, ids, self.tok, pin_budget, self._as_prose)
-                    for (value, _), ids in zip(chunk, encoded, strict=True)
-                ]
+    def _submit(self, rows: Sequence[Row], most: int | None = None) -> Steps[list[Output]]:
+        return wait(engine.submit(self.model_runner, rows, most or self.batch_size))
+
+    def _sources(
+        self, states: Sequence[State], rows_each: int = 1, max_len: int | None = None
+    ) -> Iterator[list[Source]]:
+        """The states, tokenised in chunks of bounded size, so that memory grows only with the results."""
+        pin_budget, state_format = (max_len or self.checkpoint.limits.max_len) // 3, self.spec.state_format
+        texts, rows = [], 0
+        for end, state in enumerate(states, 1):
+            texts.append(text := state_format.text(state))
+            rows += max(1, rows_each) * (1 + len(text) // 1024)
+            if rows >= _ROWS_AT_ONCE or end == len(states):
+                chunk = zip(states[end - len(texts) : end], self.tok.encode_all(texts), texts, strict=True)
                 yield [
-                    FittedRequest(source, asked, limits, options)
-                    if asked
-                    else Request(source, prompts, limits, options, self._scope)
-                    for source in sources
+                    Source(state, text, ids, self.tok, pin_budget, state_format) for state, ids, text in chunk
                 ]
-                chunk, rows = [], 0
+                texts, rows = [], 0
+
+
+def _next_round(rounds: Rounds[Any], outputs: Any) -> list[Any]:
+    try:
+        return rounds.send(outputs)
+    except StopIteration:
+        return []
 
 
 def as_agent(model: Agent | str | Path) -> Agent:

@@ -1,10 +1,14 @@
 """Check a caller's questions once, and word their options for the model."""
 
 import difflib
+import pickle
+import threading
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+from cachetools import LRUCache, cached
 
 from .errors import InputError, TooLongError
 from .files import read_json
@@ -13,6 +17,7 @@ from .text import MAX_CHARACTERS, as_text, well_formed
 QTYPES = {"choice": 0, "score": 1, "noul": 2}
 MAX_QUESTIONS = 4096
 MAX_OPTIONS = 4096
+_REMEMBERED_BYTES = 65_536
 
 State = Any
 Questions = Mapping[Any, Mapping[str, Any]]
@@ -36,6 +41,22 @@ class Question:
 
 
 def parse_questions(questions: Questions) -> list[Question]:
+    """A program asks the same questions again and again, so the recent ones are remembered."""
+    try:
+        key = pickle.dumps(
+            questions
+        )  # unlike `==`, this tells 1 from True, and one order of keys from another
+    except Exception:
+        return _parse_all(questions)
+    return list(_remembered(key, questions)) if len(key) <= _REMEMBERED_BYTES else _parse_all(questions)
+
+
+@cached(LRUCache(64), key=lambda key, _: key, lock=threading.Lock())
+def _remembered(key: bytes, questions: Questions) -> list[Question]:
+    return _parse_all(questions)
+
+
+def _parse_all(questions: Questions) -> list[Question]:
     if not isinstance(questions, Mapping):
         raise InputError(
             f"questions must map each id to a question, not be a {type(questions).__name__}; "

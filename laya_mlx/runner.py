@@ -1,13 +1,14 @@
 """The calls that an Agent and a Router share. Their `**keywords` are the fields of `Options`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 from .compat import RunnerAliases
 from .decisions.decide import decide, decide_batch
-from .decisions.gate import Risk, Verdict, gate
+from .decisions.gate import EarlyResult, gate_state
 from .decisions.rank import rank
 from .errors import InputError
 from .hooks import PredictContext, fire, gather
@@ -20,6 +21,11 @@ from .types import Result
 
 class Runner(RunnerAliases, ABC):
     hooks: tuple[Any, ...] = ()  # replaced, never changed, so that a call in flight keeps its own
+
+    @property
+    def questions(self) -> dict[str, Any] | None:
+        """The only questions that a student or a fitted model can answer; None where any can be asked."""
+        return None
 
     @abstractmethod
     def _answer(self, states: Sequence[State], questions: Questions, options: Options) -> Steps[list[Result]]:
@@ -34,7 +40,7 @@ class Runner(RunnerAliases, ABC):
 
     def steps(self, states: Sequence[State], questions: Questions, options: Options) -> Steps[list[Result]]:
         """Every prediction passes through here, by way of `run`, `arun` or another runner."""
-        hooks = self._hooks(options)
+        given, hooks = options, self._hooks(options)
         ctx = PredictContext(
             list(states),
             questions,
@@ -46,7 +52,8 @@ class Runner(RunnerAliases, ABC):
             options = self._introduce(ctx, options)
             fire(hooks, "on_predict_start", ctx)
             if ctx.results is None:
-                options = replace(options, max_len=ctx.max_len, head_max_len=ctx.head_max_len)
+                if (ctx.max_len, ctx.head_max_len) != (options.max_len, options.head_max_len):
+                    options = replace(options, max_len=ctx.max_len, head_max_len=ctx.head_max_len)
                 ctx.results = yield from self._answer(
                     _one_each(ctx.states, states, "states"), ctx.questions, options
                 )
@@ -58,12 +65,22 @@ class Runner(RunnerAliases, ABC):
                     ctx.usage[name] += result.get("usage", {}).get(name, 0)
             ctx.stop_clock()
             fire(hooks, "on_predict_end", ctx)
-            return _one_each(ctx.results, states, "results")
+            results = _one_each(ctx.results, states, "results")
         except Exception as error:
             ctx.error = error
             ctx.stop_clock()
             fire(hooks, "on_error", ctx)
             raise
+        # A gate never acts on an early answer, so such a result can ask again, through the encoder.
+        return [
+            EarlyResult(result, partial(self._with_encoder, state, questions, given))
+            if _is_early(result)
+            else result
+            for state, result in zip(states, results, strict=True)
+        ]
+
+    def _with_encoder(self, state: State, questions: Questions, options: Options) -> Result:
+        return self.run([state], questions, replace(options, early=False, routes=None, admit=None))[0]
 
     def run(
         self, states: Sequence[State], questions: Questions, options: Options | None = None
@@ -104,23 +121,18 @@ class Runner(RunnerAliases, ABC):
     decide = decide
     decide_batch = decide_batch
     rank = rank
-
-    def gate(
-        self,
-        state: State,
-        questions: Questions,
-        require: Mapping[Any, Any],
-        risk: Risk = "medium",
-        **keywords: Any,
-    ) -> Verdict:
-        """Predict, then say whether to act: see `laya_mlx.gate`."""
-        return gate(self.predict(state, questions, **keywords), require, risk)
+    gate = gate_state
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:  # noqa: B027
         """Weights are freed with the last reference to them."""
+
+
+def _is_early(result: Any) -> bool:
+    answers = result.get("answers", {}).values() if isinstance(result, dict) else ()
+    return any(answer.get("head") == "words" for answer in answers)
 
 
 def _one_each(found: Any, states: Sequence[State], name: str) -> list[Any]:

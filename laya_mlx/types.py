@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     import numpy as np
 
 Ids = tuple[int, ...]
+Span = tuple[int, int]  # a start, and an end that is not included
 
 
 class Limits(NamedTuple):
@@ -22,6 +23,7 @@ class Row(NamedTuple):
     ids: Ids
     markers: Ids  # where each option's MASK stands
     qtype: int
+    second: int = 0  # in a pair of texts, where the second one starts
 
 
 class Output(NamedTuple):
@@ -32,21 +34,47 @@ class Output(NamedTuple):
     act: float  # the softmax of `action_logits`, at "act"
 
 
-# Whether a window is unlike a model's training texts, from its text and the output of its first row.
-ScopeTest = Callable[[str, Output], bool]
+class Scope(NamedTuple):
+    """How a text compares with those that a model learned from."""
+
+    out_of_scope: bool = False
+    boilerplate: float = 0.0  # over a half for a greeting, a pleasantry or a signature
+    mixed: bool = False  # it seems to have boilerplate around its message
+    foreign: bool = False  # some of it is in a language that the model cannot read
+    weight: float = 1.0  # of its vote in a choice
+
+
+ScopeTest = Callable[[str, Output], Scope]  # from a text, and the model's output for it
+
+
+class ReadPart(TypedDict):
+    """One part of a state, as it bore on one answer."""
+
+    text_start: int
+    text_end: int
+    label: Any  # its own likeliest
+    probability: float  # of yes for a noul, and otherwise of the answer's label
+    vote: bool
+    reason: NotRequired[str]  # for no vote: "out_of_scope" or "boilerplate"
 
 
 class Window(TypedDict):
-    """The window that decided an answer, when a state took several."""
+    """The window or part that decided an answer, when a state was read in several."""
 
     index: int
     token_start: int
     token_end: int
     count: int
-    lowest: dict[Any, float]  # per label, the least probability that any window in scope gave it
-    out_of_scope_count: NotRequired[int]  # of windows that are unlike the model's training texts
-    text_start: NotRequired[int]  # with `explain`: its characters in the state, or in a dict's or list's JSON
+    lowest: dict[Any, float]  # per label, the least probability that any part in scope gave it
+    out_of_scope_count: NotRequired[int]  # of parts that are unlike the model's training texts
+    dissent: NotRequired[float]  # how much a part favours another answer; the confidences lose half of it
+    # With `explain`. Characters are counted in the state, or in a dict's or a list's JSON.
+    text_start: NotRequired[int]  # the longest of `text_ranges`
     text_end: NotRequired[int]
+    text_ranges: NotRequired[list[list[int]]]  # all that the deciding part covers
+    lowest_at: NotRequired[dict[Any, list[int]]]
+    dissent_at: NotRequired[list[int]]
+    parts: NotRequired[list[ReadPart]]
 
 
 class Answer(TypedDict, total=False):
@@ -64,6 +92,9 @@ class Answer(TypedDict, total=False):
     low_confidence: bool
     abstention: str
     abstention_threshold: float
+    head: str  # of a fitted model: "words" for an early answer, or with `explain`, "encoder"
+    zero_shot: bool  # only ever true: the model was fitted from the question's wording, with no labels
+    better_label: Any  # a label that a fitted model prefers, but that the question did not offer
     model: str  # with a fallback, the checkpoint that gave this answer
 
 
@@ -99,3 +130,4 @@ class Result(TypedDict, total=False):
     tournament: dict[Any, dict[str, Any]]
     shortlist: dict[Any, dict[str, Any]]
     explain: list[ReadRow]
+    unread: list[str]  # with `explain`: the paths of the state's values that the model does not read

@@ -1,86 +1,182 @@
-"""One answer from the windows of a long state."""
+"""One answer from the several windows or sentences of a state."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from ..questions import Question
-from ..types import Answer
-from .answers import answer, by_label
+from ..types import Scope
 
-_CLEAR = 0.75  # the probability from which a window without a vote casts doubt on a noul
-_NEUTRAL_WEIGHT = 0.6  # over a half, so that a sure neutral answer holds whatever most windows say
+_NEUTRAL_WEIGHT = 0.6  # over a half, so that a sure neutral answer holds whatever most parts say
+_CLEAR = 0.65  # a neutral answer that is less sure does not show which side a noul looks for
+_ABOVE_NEUTRAL = 0.15
+_FREE_CHANCES = 10  # sentences, past which each has to be surer to make a yes
 
 
-def combine(
-    question: Question,
-    p: np.ndarray,
-    acts: Sequence[float],
-    windows: Sequence[tuple[int, int]],
-    neutral: np.ndarray | None = None,
-    out_of_scope: Sequence[bool] | None = None,
-    temperature: float = 1.0,
-    familiarity: Sequence[float] | None = None,
-    foreign: bool = False,
-) -> tuple[Answer, np.ndarray]:
-    """The answer, and its unrounded probabilities, from `p`, which is [windows, labels].
+class Decision(NamedTuple):
+    p: np.ndarray
+    index: int  # of the part that decided
+    voters: np.ndarray  # a flag for each part
+    counted: np.ndarray  # a flag for each part that a gate has to pass
+    unknown: int  # how many more a gate cannot pass, since they are out of scope
+    dissent: np.ndarray  # how much each part favours another answer
+    out_of_scope: bool
+    overruled: bool  # a part in scope leans to what a noul looks for, and the answer does not
 
-    `neutral` is the question's answer on an empty state; without it, "auto" is the reference's rule.
-    `familiarity` weighs a choice's windows, and `foreign` says that part of the state cannot be read at all.
-    """
-    in_scope = ~np.array(out_of_scope or [False] * len(p))
-    voters = np.flatnonzero(in_scope) if in_scope.any() else np.arange(len(p))
-    level, labels = p @ np.arange(p.shape[1]), p.argmax(1)  # a noul's level is its probability of true
-    if neutral is not None:
-        # Windows are compared before their `temperature`, so that calibrating changes no answer.
-        raw, neutral = (one / one.sum(-1, keepdims=True) for one in (p**temperature, neutral**temperature))
-        departure = _departure(question.type, raw, neutral, voters)
-        if familiarity and question.type == "choice":
-            departure *= np.array(familiarity) ** 3
-        index = voters[departure[voters].argmax()]
-    elif question.aggregate == "all":
-        index = level.argmin()
-    elif question.aggregate == "any" or question.type == "noul":
-        index = level.argmax()
-    else:
-        index = p.max(1).argmax()
-    chosen = p[voters].mean(0) if question.aggregate == "mean" else p[index]
+    @property
+    def agreement(self) -> float:
+        """What scales the confidences: a part that is certain of another answer halves them."""
+        return 1 - float(self.dissent.max()) / 2
 
-    # Without a stated rule, a window that is certain of another answer halves the confidence.
-    dissent = (p.max(1) - p[:, chosen.argmax()]) * (question.aggregate == "auto")
-    if neutral is not None and in_scope.any():
-        dissent *= in_scope
-    found = answer(question, chosen.tolist(), acts[index], 1 - float(dissent.max()) / 2)
-    found["window"] = {
-        "index": int(index),
-        "token_start": windows[index][0],
-        "token_end": windows[index][1],
-        "count": len(windows),
-        "lowest": by_label(question, p[voters].min(0).tolist()),
-    }
-    if not in_scope.all():
-        found["window"]["out_of_scope_count"] = int((~in_scope).sum())
-    backed = in_scope & ((labels == chosen.argmax()) | (question.aggregate == "mean"))
-    # What a noul looks for may lie in a window that had no vote, and then its answer is not known.
-    overruled = (
-        question.type == "noul"
-        and neutral is not None
-        and departure[index] < 0.5
-        and (foreign or min(departure.max(), neutral.max()) > _CLEAR)
+
+def leans(p: np.ndarray, neutral: np.ndarray | float) -> np.ndarray:
+    """Whether a probability favours an answer, and by more than filler would."""
+    return p > np.maximum(0.5, neutral + _ABOVE_NEUTRAL)
+
+
+def rescaled(p: np.ndarray, power: float) -> np.ndarray:
+    """Probabilities at a temperature that is `power` times lower."""
+    weights = p.astype(np.float64) ** power
+    return weights / weights.sum(-1, keepdims=True)
+
+
+@dataclass
+class Votes:
+    """What the parts of a state say to one question."""
+
+    question: Question
+    p: np.ndarray  # [parts, labels]
+    scopes: Sequence[Scope]
+    neutral: np.ndarray | None = (
+        None  # the answer on an empty state; without it, "auto" is the reference's rule
     )
-    if overruled or not backed.any():
-        found["out_of_scope"] = True
-    return found, chosen
+    temperature: float = 1.0
+    alone: int | None = None  # this and the rest are as in `reader.Evidence`
+    message: int | None = None
+    usual: bool = False
+    sentences: int = 0
+    boilerplate: Sequence[bool] = ()
 
+    def decide(self) -> Decision:
+        question, p, message = self.question, self.p, self.message
+        index = self._deciding()
+        chosen = p[index]
+        if question.aggregate == "mean" and index != message:
+            chosen = p[self._voters].mean(0)
+        elif question.type == "noul" and self.neutral is not None:
+            chosen = self._allowing_for_chances(chosen)
+        label = chosen.argmax()
 
-def _departure(kind: str, p: np.ndarray, neutral: np.ndarray, voters: np.ndarray) -> np.ndarray:
-    """How much each window says that filler would not. It is the same for a question and its negation."""
-    if kind == "choice":
-        return p.max(1) - neutral[p.argmax(1)]
-    levels = np.arange(p.shape[1])
-    level = p @ levels
-    # Where the neutral answer is in doubt, most of a state's windows show what filler gets.
-    usual = _NEUTRAL_WEIGHT * (neutral @ levels) + (1 - _NEUTRAL_WEIGHT) * level[voters].mean()
-    if kind == "noul":
-        return level if usual <= 0.5 else 1 - level  # the probability of what it looks for
-    return np.abs(level - usual)
+        # The parts are what a gate must pass. Their joined message counts only where it gives the answer.
+        alone = self._alone.copy()
+        alone[index] = True
+        counted = alone & self._in_scope if (alone & self._in_scope).any() else alone
+        dissent = (p.max(1) - p[:, label]) * self._voters * (question.aggregate == "auto")
+        if self.usual and index == message and not (question.type == "noul" and label == 0):
+            dissent[:] = 0  # a sentence says little without the rest of such a text
+
+        backed = self._in_scope & ((p.argmax(1) == label) | (question.aggregate == "mean"))
+        out_of_scope, overruled = not backed.any(), False
+        sought = 1 if index == message and self._in_doubt else self._sought
+        if question.type == "noul" and question.aggregate != "mean" and label != sought:
+            # What it looks for may lie in a part that had no vote, and then the answer is not known.
+            lean, filler = p[:, sought], 0.0 if self.neutral is None else self.neutral[sought]
+            hidden = leans(lean[~self._in_scope & self._alone], filler).any()
+            out_of_scope = bool(hidden or not self._in_scope.any() or any(one.foreign for one in self.scopes))
+            overruled = bool((lean[self._voters] > 0.5).any()) and not (self.usual and self._in_doubt)
+        unknown_count = int((alone & ~self._in_scope).sum())
+        return Decision(chosen, index, self._voters, counted, unknown_count, dissent, out_of_scope, overruled)
+
+    def _deciding(self) -> int:
+        question, message = self.question, self.message
+        if message is not None and not self._voters[message] and self._in_scope.any():
+            message = None
+        parts = np.flatnonzero(self._voters & (self._alone | (question.aggregate in ("any", "all"))))
+        if message is not None and (
+            not len(parts) or not self._in_scope.any() or question.aggregate == "mean"
+        ):
+            return message
+        best = int(parts[self._departure()[parts].argmax()])
+        if message is None or question.aggregate != "auto":
+            return best
+        labels = self.p.argmax(1)
+        if (labels[parts] == labels[message]).all() and not self.usual:
+            # So that more text cannot make the answer surer than its least sure part.
+            return best if question.type == "noul" else int(parts[self.p[parts].max(1).argmin()])
+        return best if question.type == "noul" and self._overrules(best, message, parts) else message
+
+    def _overrules(self, best: int, message: int, parts: np.ndarray) -> bool:
+        """Whether a noul goes by the part that leans most to what it looks for, and not by the message."""
+        lean = self._raw[:, self._sought]
+        if lean[best] <= 0.5 or lean[message] > (0.5 if self.usual else lean[best]):
+            return False
+        # Where it is not known which side is filler, only a yes among more noes is taken to matter.
+        rare_yes = not self.usual and self._sought == 1 and (lean[parts] > 0.5).mean() < 0.5
+        return bool(rare_yes or not self._in_doubt)
+
+    def _departure(self) -> np.ndarray:
+        """How much each part says that filler would not. It is the same for a question and its negation."""
+        question, p = self.question, self._raw
+        level = p @ np.arange(p.shape[1])
+        if question.type == "noul":
+            return p[:, self._sought]
+        if question.aggregate in ("any", "all"):
+            return level if question.aggregate == "any" else -level
+        if self.neutral is None:
+            return self.p.max(1)
+        if question.type == "score":
+            return np.abs(level - self._filler_level)
+        neutral = rescaled(self.neutral, self.temperature)
+        return (p.max(1) - neutral[p.argmax(1)]) * [scope.weight for scope in self.scopes]
+
+    def _allowing_for_chances(self, p: np.ndarray) -> np.ndarray:
+        """Each sentence is one more chance of a false alarm, so the prior odds are shared out among them."""
+        if self.sentences <= _FREE_CHANCES:
+            return p
+        weights = p.astype(np.float64)
+        weights[self._sought] *= (_FREE_CHANCES / self.sentences) ** (1 / self.temperature)
+        return weights / weights.sum()
+
+    @cached_property
+    def _sought(self) -> int:
+        """The side of a noul that one part can settle: 1 for "Was it stolen?", and 0 for "Is it safe?"."""
+        if self.neutral is None:
+            return int(self.question.aggregate != "all")
+        return int(self._filler_level <= 0.5)
+
+    @cached_property
+    def _filler_level(self) -> float:
+        """Where the neutral answer is in doubt, most of a state's parts show what filler gets."""
+        assert self.neutral is not None
+        levels, parts = np.arange(self.p.shape[1]), self._voters & self._alone
+        usual = (self._raw[parts if parts.any() else self._voters] @ levels).mean()
+        return (
+            _NEUTRAL_WEIGHT * (rescaled(self.neutral, self.temperature) @ levels)
+            + (1 - _NEUTRAL_WEIGHT) * usual
+        )
+
+    @property
+    def _in_doubt(self) -> bool:
+        return self.neutral is not None and rescaled(self.neutral, self.temperature).max() < _CLEAR
+
+    @cached_property
+    def _raw(self) -> np.ndarray:
+        """Parts are compared before their temperature, so that calibrating changes no answer."""
+        return rescaled(self.p, self.temperature)
+
+    @cached_property
+    def _in_scope(self) -> np.ndarray:
+        return np.array([not scope.out_of_scope for scope in self.scopes])
+
+    @cached_property
+    def _alone(self) -> np.ndarray:
+        """Every reading but that of the joined message."""
+        return np.arange(len(self.p)) < (self.alone or len(self.p))
+
+    @cached_property
+    def _voters(self) -> np.ndarray:
+        content = self._in_scope & ~np.array(self.boilerplate or False)
+        return next((flags for flags in (content, self._in_scope) if flags.any()), ~self._in_scope)

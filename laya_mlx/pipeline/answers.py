@@ -4,24 +4,28 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import numpy as np
+
 from ..questions import Question
 from ..types import Answer
 
 
-def answer(question: Question, p: Sequence[float], act: float, agreement: float = 1.0) -> Answer:
+def answer(question: Question, p: np.ndarray | Sequence[float], act: float, agreement: float = 1.0) -> Answer:
     """The reference's answer for `p`. Both confidences are scaled by `agreement`."""
-    top = max(p)
     found: Answer = {"type": question.type}
     if question.type == "noul":
-        found["noul"], confidence = round(p[1], 4), top
+        no, yes = float(p[0]), float(p[1])
+        found["noul"], confidence = round(yes, 4), (top := max(no, yes))
     else:
+        p = np.asarray(p, np.float64)
+        top = float(p[best := p.argmax()])
         if question.type == "choice":
-            found["choice"] = question.labels[p.index(top)]
+            found["choice"] = question.labels[best]
         else:
-            found["score"] = round(sum(level * share for level, share in enumerate(p)), 4)
+            found["score"] = round(float(p @ np.arange(len(p))), 4)
             found["legend"] = dict(zip(question.labels, question.legend, strict=True))
         found["probabilities"] = by_label(question, p)
-        entropy = -sum(share * math.log(share) for share in p if share > 1e-12)
+        entropy = -float(p @ np.log(np.maximum(p, 1e-12)))
         confidence = max(0.0, 1 - entropy / math.log(len(p))) if len(p) > 1 else 1.0
     found["confidence"] = round(confidence * agreement, 4)
     found["answer_confidence"] = round(top * agreement, 4)
@@ -57,5 +61,5 @@ def mark_abstentions(answers: Iterable[Answer], threshold: float) -> None:
         found["abstention_threshold"] = float(threshold)
 
 
-def by_label(question: Question, p: Sequence[float]) -> dict:
-    return {label: round(share, 4) for label, share in zip(question.labels, p, strict=True)}
+def by_label(question: Question, p: np.ndarray) -> dict[Any, float]:
+    return dict(zip(question.labels, (np.rint(p * np.float64(1e4)) / 1e4).tolist(), strict=True))

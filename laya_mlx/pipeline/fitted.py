@@ -1,184 +1,108 @@
-"""One state under a fitted model, whose rows hold no question: one output answers them all."""
+"""What is particular to a fitted model: the row that a part becomes, and what its outputs mean.
+
+Its rows hold no question. One pass over a text gives the logits of every label that it knows.
+"""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from itertools import accumulate
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..checkpoint.temperatures import Temperatures, softmax
-from ..options import Options
+from ..checkpoint import Checkpoint
+from ..checkpoint.temperatures import softmax
+from ..checkpoint.tokenizer import Tokenizer
 from ..questions import Question, parse_questions
-from ..types import Answer, Limits, Output, ReadRow, Result, Row, Usage
-from . import passages
-from .aggregate import combine
-from .answers import answer, mark_abstentions
-from .passages import Habits, Passage
-from .request import MODEL_NAME
-from .windows import Source
+from ..types import Answer, Ids, Output, Row, Scope
+from .aggregate import leans
+from .source import Part, Source
+from .steps import Steps
 
-_ACT = 1.0  # it has no action head
+Submit = Callable[[Sequence[Row]], Steps[list[Output]]]  # runs rows on the engine
+_SAME_TEXT = 0.998  # the cosine of a text with itself, less what half precision loses
+
+
+class Query(NamedTuple):
+    source: Source
+    part: Part
+    early: bool  # whether it may be answered from its words, without the encoder
+
+
+class Scores(NamedTuple):
+    logits: np.ndarray  # for every label of every question
+    scope: Scope
+    ids: Ids  # all that was read
+    early: bool = False
 
 
 class Head(NamedTuple):
-    question: Question
-    columns: list[int]  # of each label, among the model's outputs
+    question: Question  # as it was learned
+    columns: np.ndarray  # of each label, among the logits
+
+
+def row_of(ids: Ids, tok: Tokenizer) -> Row:
+    return Row((tok.cls_token_id, *ids, tok.sep_token_id), (len(ids) + 1,), 0)
 
 
 class FittedHeads:
-    """Where each of a fitted checkpoint's questions lies in its output."""
+    extra_tokens = 2  # in a row, besides the part
 
-    def __init__(self, cfg: Mapping[str, Any]) -> None:
-        fitted, questions = cfg["fitted"], parse_questions(cfg["questions"])
-        self.neutral = np.array(fitted["neutral"], np.float32)  # logits for a text that says nothing
-        self._by_prompt: dict[str, list[Head]] = defaultdict(list)
-        self.thresholds: list[float | None] = []  # for each output
-        for question in questions:
-            first, count = len(self.thresholds), len(question.labels)
-            self._by_prompt[question.prompt].append(Head(question, list(range(first, first + count))))
-            saved = cfg.get("thresholds", {}).get(str(question.id))
-            self.thresholds += [None] * count if saved is None else map(float, saved)
-        if not len(self.thresholds) == len(self.neutral) == fitted["outputs"]:
-            raise ValueError("its questions and thresholds are not those that it was fitted to")
-        nouls = [own for alike in self._by_prompt.values() for one, own in alike if one.type == "noul"]
-        self.habits = Habits(
-            int(fitted["typical"]),
+    def __init__(self, cfg: Mapping[str, Any], checkpoint: Checkpoint | None = None) -> None:
+        fitted = cfg["fitted"]
+        self.neutral = np.array(fitted["neutral"], np.float32)  # the logits of a text that says nothing
+        self.typical = int(fitted["typical"])  # tokens in a training text
+        # Whether it keeps the vector of every example, so that `seen_in_training` misses none.
+        self.keeps_all_examples = fitted["landmarks"] >= cfg.get("training", {}).get("texts", np.inf)
+        # By question id, "any" or "all": the nouls that were learned from pages, and are judged by sentence.
+        self.page_nouls: Mapping[str, str] = cfg.get("page_nouls", {})
+        self._least_similarity, self._usual_boilerplate = (
             float(fitted["familiarity"]),
             float(fitted["courtesy"]),
-            [(yes, no) if self.neutral[yes] <= self.neutral[no] else (no, yes) for no, yes in nouls],
         )
+        self._heads: dict[str, list[Head]] = defaultdict(list)  # by wording
+        count = 0
+        for question in parse_questions(cfg["questions"]):
+            self._heads[question.prompt].append(Head(question, np.arange(len(question.labels)) + count))
+            count += len(question.labels)
+        if not count == len(self.neutral) == fitted["outputs"]:
+            raise ValueError("its questions are not those that it was fitted to")
+        nouls = [columns for alike in self._heads.values() for one, columns in alike if one.type == "noul"]
+        self._nouls = np.array(nouls, int).reshape(-1, 2)
 
-    def asked(self, questions: list[Question]) -> "Asked":
-        """`questions` are among those that it learned."""
-        heads = [Head(question, self._columns(question)) for question in questions]
-        starts = list(accumulate((len(head.columns) for head in heads), initial=0))
-        return Asked(self, heads, np.array([column for head in heads for column in head.columns]), starts)
+    def columns(self, known: Question) -> np.ndarray:
+        """Where the labels of one of its own questions lie among the logits."""
+        return next(columns for question, columns in self._heads[known.prompt] if question.id == known.id)
 
-    def _columns(self, asked: Question) -> list[int]:
-        """Of questions that are worded alike, the one with the same id is meant."""
-        alike = sorted(self._by_prompt[asked.prompt], key=lambda head: head.question.id != asked.id)
-        for known, columns in alike:
-            if known.options == asked.options:
-                return columns
-        places = (dict(zip(known.options, columns, strict=True)) for known, columns in alike)
-        place = next(place for place in places if place.keys() >= set(asked.options))
-        return [place[option] for option in asked.options]
+    def marks(self, known: Question) -> Answer:
+        """What every answer to one of its own questions carries."""
+        return {}
 
+    def own_parts(self, source: Source, room: int) -> list[Part] | None:
+        """The parts to judge, for a state that must not be cut by the reader. A row has `room` for one."""
+        return None
 
-@dataclass
-class Asked:
-    """The questions of one call, laid end to end so that fifty cost little more than one."""
+    def read(self, queries: Sequence[Query], submit: Submit) -> Steps[list[Scores]]:
+        """Judge one round's parts, of all the states that are in hand."""
+        rows = [row_of(query.part.ids, query.source.tok) for query in queries]
+        outputs = yield from submit(rows)
+        return [
+            Scores(output.logits, self._scope(query.part, output), row.ids)
+            for query, row, output in zip(queries, rows, outputs, strict=True)
+        ]
 
-    model: FittedHeads
-    heads: list[Head]
-    columns: np.ndarray
-    starts: list[int]
-    temperatures: np.ndarray | None = None  # for each column, once they are known
+    def seen_in_training(self, sources: Sequence[Source], room: int, submit: Submit) -> Steps[list[bool]]:
+        outputs = yield from submit([row_of(source.ids[:room], source.tok) for source in sources])
+        return [bool(output.action_logits[0] >= _SAME_TEXT) for output in outputs]
 
-    def probabilities(self, logits: np.ndarray, temperature: Temperatures) -> np.ndarray:
-        """[rows, columns], from [rows, outputs]."""
-        starts, sizes = self.starts[:-1], np.diff(self.starts)
-        if self.temperatures is None:
-            each = [temperature(question.type, len(columns)) for question, columns in self.heads]
-            self.temperatures = np.repeat(each, sizes)
-        logits = logits[:, self.columns] / self.temperatures
-        weights = np.exp(logits - np.maximum.reduceat(logits, starts, 1).repeat(sizes, 1))
-        return weights / np.add.reduceat(weights, starts, 1).repeat(sizes, 1)
+    def _scope(self, part: Part, output: Output) -> Scope:
+        """By the similarity to the nearest example, and by one more head that knows boilerplate."""
+        similarity, boilerplate = output.action_logits.tolist()
+        mixed = boilerplate > self._usual_boilerplate
+        if boilerplate > 0.3 and self._finds_something(output.logits):
+            boilerplate = 0.0
+        return Scope(not part.ids or similarity < self._least_similarity, boilerplate, mixed)
 
-
-class FittedRequest:
-    """Driven as a `Request` is."""
-
-    def __init__(self, source: Source, asked: Asked, limits: Limits, options: Options) -> None:
-        self.source, self.asked, self.options = source, asked, options
-        self.kept = passages.kept(source, limits, options)
-        self.rounds = passages.read(source, self.kept, asked.model.habits, limits, options)
-        self.waiting = next(self.rounds)
-        self.read: list[list[Passage]] = []  # in each round
-
-    def rows(self) -> list[Row]:
-        return [passages.row_of(passage.ids, self.source.tok) for passage in self.waiting]
-
-    def take(self, outputs: Iterator[Output], temperature: Temperatures) -> None:
-        if not self.waiting:
-            return
-        self.read.append(self.waiting)
-        try:
-            self.waiting = self.rounds.send([next(outputs) for _ in self.waiting])
-        except StopIteration as decided:
-            self.waiting, least = [], self.asked.model.habits.familiarity
-            self.spans = [(passage.start, passage.end) for passage, _ in decided.value]
-            self.out_of_scope = [
-                not passage.ids or passages.familiarity(output) < least for passage, output in decided.value
-            ]
-            logits = np.array([output.logits for _, output in decided.value])
-            self.p = self.asked.probabilities(logits, temperature)
-
-    def result(self) -> Result:
-        result: Result = {"model": MODEL_NAME, "answers": {}, "usage": self._usage()}
-        shares, thresholds = self.p[0].tolist(), self.asked.model.thresholds
-        for (question, columns), start in zip(self.asked.heads, self.asked.starts, strict=False):
-            if len(self.spans) > 1:
-                found, combined = self._combined(question, columns, start)
-                p = combined.tolist()
-            else:
-                found = answer(question, p := shares[start : start + len(columns)], _ACT)
-                if self.out_of_scope[0]:
-                    found["out_of_scope"] = True
-            if thresholds[columns[0]] is not None:
-                mark_abstentions([found], thresholds[columns[p.index(max(p))]] or 0)
-            result["answers"][question.id] = found
-        if self.options.explain:
-            result["explain"] = list(self._explained())
-        return result
-
-    def unrounded(self) -> tuple[np.ndarray, bool]:
-        """The probabilities behind the only question's answer, which never takes rounds."""
-        return self._combined(*self.asked.heads[0], 0)[1] if len(self.spans) > 1 else self.p[0], False
-
-    def _combined(self, question: Question, columns: list[int], start: int) -> tuple[Answer, np.ndarray]:
-        weighed = question.aggregate == "auto" and not self.options.reference_windows
-        temperature = 1.0 if self.asked.temperatures is None else float(self.asked.temperatures[start])
-        found, p = combine(
-            question,
-            self.p[:, start : start + len(columns)],
-            [_ACT] * len(self.spans),
-            self.spans,
-            softmax(self.asked.model.neutral[columns] / temperature) if weighed else None,
-            self.out_of_scope,
-            temperature,
-        )
-        if self.options.explain:
-            window = found["window"]
-            window["text_start"], window["text_end"] = self.source.characters(*self.spans[window["index"]])
-        return found, p
-
-    def _usage(self) -> Usage:
-        dropped = len(self.source.ids) - len(self.kept.ids)
-        usage: Usage = {
-            "input_tokens": sum(len(passage.ids) + 2 for read in self.read for passage in read),
-            "output_tokens": 0,
-            "state_tokens": len(self.source.ids),
-            "state_tokens_dropped": dropped,
-            "truncated": bool(dropped),
-            "truncated_questions": [head.question.id for head in self.asked.heads] if dropped else [],
-        }
-        if len(self.spans) > 1 or self.options.reference_windows:
-            usage["windows"] = len(self.spans)
-        return usage
-
-    def _explained(self) -> Iterator[ReadRow]:
-        """Each row serves every question, and is listed under the first."""
-        for number, read in enumerate(self.read):
-            for index, (start, end, ids) in enumerate(read):
-                yield {
-                    "question": self.asked.heads[0].question.id,
-                    "window": index,
-                    "round": number,
-                    "token_start": start,
-                    "token_end": end,
-                    "tokens": len(ids) + 2,
-                    "text": self.source.tok.decode(passages.row_of(ids, self.source.tok).ids),
-                }
+    def _finds_something(self, logits: np.ndarray) -> bool:
+        """A sentence in which a noul finds its rarer answer is no boilerplate, however polite it is."""
+        p, neutral = softmax(logits[self._nouls]), softmax(self.neutral[self._nouls])
+        return bool((leans(p, neutral) & (neutral <= 0.5)).any())

@@ -14,7 +14,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .passages import sentences
+from ..types import Scope
+from .reader import sentences
 
 Evidence = tuple[float, float]  # for a text being like the training texts, and against; each from 0 to 1
 UNKNOWN: Evidence = (0.0, 1.0)
@@ -25,6 +26,7 @@ _UNSPACED = (
 _WORD = re.compile(rf"[{_UNSPACED}]|[^\W\d_{_UNSPACED}]+")
 _CODE = re.compile(r"[0-9@/_]|\w\.\w", re.ASCII)
 _DOUBT = 0.5  # counts against every sentence, so that a word or two of evidence is not enough
+_STRANGE = 0.75  # evidence against a sentence, about one new word, from which it dilutes the rest
 _RECORD = np.dtype([("hash", "<u4"), ("for", "u1"), ("against", "u1")])
 
 
@@ -68,29 +70,44 @@ class Tally(NamedTuple):
 
 def best_tally(text: str, evidence: Callable[[str], Evidence]) -> Tally:
     """That of the most familiar sentence, or of all together, but as foreign as the worst."""
-    if len(starts := sentence_starts(text)) == 1:
-        return Tally.of(text, evidence)
-    tallies = [Tally.of(text[start:end], evidence) for start, end in pairwise([*starts, None])]
+    return _best(_tallies(text, evidence))
+
+
+def _tallies(text: str, evidence: Callable[[str], Evidence]) -> list[Tally]:
+    return [Tally.of(text[start:end], evidence) for start, end in pairwise([*sentence_starts(text), None])]
+
+
+def _best(tallies: list[Tally]) -> Tally:
+    if len(tallies) == 1:
+        return tallies[0]
     whole = Tally.joined(tallies)
     return max(whole, *tallies, key=lambda tally: tally.familiar)._replace(foreign=whole.foreign)
 
 
 @dataclass(frozen=True)
 class Lexicon:
-    """A `ScopeTest`. It holds a checksum of each word, in no order, and so none of the training texts."""
+    """It holds a checksum of each word, in no order, and so none of the training texts."""
 
     evidence: Mapping[int, Evidence]
     least_familiar: float
     most_foreign: float
     sentences: int  # in the longer training texts; 0 where they are too long to be read by sentence
 
-    def __call__(self, text: str, _: object = None) -> bool:
-        return self.turns_away(best_tally(text, self._evidence)) or not text.strip()
+    def __call__(self, text: str) -> bool:
+        """Whether a text is out of scope."""
+        return self.scope(text).out_of_scope
 
-    def tally(self, sentence: str) -> Tally:
-        return Tally.of(sentence, self._evidence)
+    def scope(self, text: str, _: object = None) -> Scope:
+        """Words alone cannot tell a signature from another subject, so both count as boilerplate."""
+        tallies = _tallies(text, self._evidence)
+        best = _best(tallies)
+        out_of_scope = self._out_of_scope(best) or not text.strip()
+        mixed = any(self._out_of_scope(tally) and tally.against >= _STRANGE for tally in tallies)
+        return Scope(
+            out_of_scope, float(out_of_scope), mixed, best.foreign > self.most_foreign, best.familiar**3
+        )
 
-    def turns_away(self, tally: Tally) -> bool:
+    def _out_of_scope(self, tally: Tally) -> bool:
         return tally.familiar < self.least_familiar or tally.foreign > self.most_foreign
 
     def _evidence(self, word: str) -> Evidence:

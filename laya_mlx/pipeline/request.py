@@ -1,211 +1,247 @@
-"""One state under its questions: the rows to run next, and the result once none are left."""
+"""One state under a call's questions: have its parts judged, then make the result."""
 
-from collections.abc import Generator, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..checkpoint.temperatures import Temperatures, softmax
 from ..errors import TooLongError
-from ..options import Options
-from ..types import Answer, Limits, Output, ReadRow, Result, Row, ScopeTest, Usage
-from . import answers, sentences, tournament
-from .aggregate import combine
-from .lexicon import Lexicon
-from .prompt import Prompt
-from .windows import Plan, Source, plan
+from ..questions import Question
+from ..types import Answer, ReadPart, ReadRow, Result, Usage, Window
+from .aggregate import Decision, Votes, rescaled
+from .answers import answer, by_label, mark_abstentions
+from .reader import Evidence, Reader, Reading
+from .scorers import Call, FittedScorer, PromptScorer
+from .source import Part, Source
+from .steps import Rounds, side_by_side
 
 MODEL_NAME = "laya-rl-agent"
 MAX_TOKENS = 20_000_000  # over all the rows of one state
 
 
-@dataclass
-class WindowState:
-    """One question on one window, through its rounds."""
-
-    plan: Plan
-    index: int  # among the plan's windows
-    rounds: Generator[list[tournament.Group], list[np.ndarray], np.ndarray]
-    groups: list[tournament.Group] = field(default_factory=list)  # this round's; empty once decided
-    neutral: bool = False  # an empty state, in place of a window
-    finalists: tournament.Group = ()
-    round: int = 0
-    temperature: float = 1.0
-    p: np.ndarray = field(init=False)
-    act: float = field(init=False)
+class Judged(NamedTuple):
+    scorer: PromptScorer | FittedScorer
+    evidence: Evidence
+    neutral: Sequence[np.ndarray] | None  # each question's answer on an empty state, where it is needed
 
 
 class Request:
-    def __init__(
-        self,
-        source: Source,
-        prompts: Sequence[Prompt],
-        limits: Limits,
-        options: Options,
-        scope: ScopeTest | None = None,
-    ) -> None:
-        self.source, self.prompts, self.options = source, prompts, options
-        self.max_len = (options.max_len or limits.max_len) if options.overflow == "truncate" else None
-        self.scope = scope
-        self.out_of_scope: dict[tuple[int, int], bool] = {}  # by window, for all questions
-        self.tokens = 0
-        self.read: list[ReadRow] = []
-        self.sentences = (
-            sentences.split(source, scope, limits, options) if isinstance(scope, Lexicon) else None
-        )
-        if self.sentences:
-            self.out_of_scope |= self.sentences.out_of_scope
-        plans, planned = [], 0
-        for prompt in prompts:
-            found = plan(prompt, source, limits, options)
-            plans.append(found := self.sentences.applied(found, limits, options) if self.sentences else found)
-            width = sum(end - start for start, end in found.windows) // len(found.windows)
-            groups = prompt.size // found.option_room + 1 if found.option_room else 1
-            frames = (groups - 1) * (len(prompt.words) + 4)
-            tokens = len(found.windows) * (prompt.size + frames + groups * (width + len(found.pinned)))
-            planned += tokens
-            if options.admit:
-                options.admit(tokens, len(found.windows) * groups)
-            if planned > MAX_TOKENS:
+    """Run `rounds` to its end, and then ask for the `result`."""
+
+    def __init__(self, source: Source, call: Call) -> None:
+        self.source, self.call, self.options = source, call, call.options
+        self.reader = Reader(source, call.limits.window, call.options)
+        self.scorers = call.scorers(source)
+        self.judged: list[Judged] = []
+        planned = 0
+        for scorer in self.scorers:
+            tokens, rows = scorer.cost(self.reader.most_parts(scorer))
+            if self.options.admit:
+                self.options.admit(tokens, rows)
+            if (planned := planned + tokens) > MAX_TOKENS:
                 raise TooLongError(
                     f"this state and its questions need over {MAX_TOKENS:,} tokens; ask fewer at once"
                 )
-        # For each question, its state in each window.
-        self.windows = [[self._start(found, index) for index in range(len(found.windows))] for found in plans]
-        # Windows are weighed against the question's answer on an empty state, which `usage` does not count.
-        self.neutral = {
-            found.prompt.question.id: self._start(found._replace(windows=[(0, 0)], pinned=()), 0, True)
-            for found in plans
-            if len(found.windows) > 1
-            and found.prompt.question.aggregate == "auto"
-            and not options.reference_windows
-        }
 
-    def _start(self, found: Plan, index: int, neutral: bool = False) -> WindowState:
-        question = found.prompt.question
-        most = self.options.group_size if question.type == "choice" else None
-        rounds = tournament.rounds(
-            question.order, list(map(len, found.prompt.spans)), found.option_room, most
-        )
-        return WindowState(found, index, rounds, next(rounds), neutral)
+    def rounds(self) -> Rounds[None]:
+        self.judged = yield from side_by_side(list(map(self._judge, self.scorers)))
 
-    def _open(self) -> list[WindowState]:
-        return [
-            window
-            for windows in (*self.windows, self.neutral.values())
-            for window in windows
-            if window.groups
-        ]
-
-    def rows(self) -> list[Row]:
-        """The next round's rows; none once every question is decided."""
-        rows = []
-        for window in self._open():
-            prompt, (start, end) = window.plan.prompt, window.plan.windows[window.index]
-            state = self.source.ids[start:end] + window.plan.pinned
-            for group in window.groups:
-                row = prompt.row(state, group)
-                if self.max_len:
-                    row = row._replace(ids=row.ids[: self.max_len])
-                rows.append(row)
-                if window.neutral:
-                    continue
-                self.tokens += len(row.ids)
-                if self.options.explain:
-                    self.read.append(
-                        {
-                            "question": prompt.question.id,
-                            "window": window.index,
-                            "round": window.round,
-                            "token_start": start,
-                            "token_end": end,
-                            "tokens": len(row.ids),
-                            "text": prompt.tok.decode(row.ids),
-                        }
-                    )
-        return rows
-
-    def take(self, outputs: Iterator[Output], temperature: Temperatures) -> None:
-        """Consume one output for each row that `rows` last gave."""
-        for window in self._open():
-            kind, probabilities = window.plan.prompt.question.type, []
-            for group in window.groups:
-                output = next(outputs)
-                window.temperature = temperature(kind, len(group))
-                probabilities.append(softmax(output.logits / window.temperature))
-                if self.scope and not window.neutral:
-                    span = window.plan.windows[window.index]
-                    if span not in self.out_of_scope:
-                        self.out_of_scope[span] = self.scope(self.source.passage(*span), output)
-            window.round, window.finalists, window.act = window.round + 1, window.groups[0], output.act
-            try:
-                window.groups = window.rounds.send(probabilities)
-            except StopIteration as decided:
-                window.groups, window.p = [], decided.value
+    def _judge(self, scorer: PromptScorer | FittedScorer) -> Rounds[Judged]:
+        evidence, neutral = (yield from self.reader.read(scorer)), None
+        weighed = len(evidence.readings) > 1 and not self.options.reference_windows
+        if weighed and any(question.aggregate == "auto" for question in scorer.questions):
+            neutral = yield from scorer.neutral()  # which `usage` does not count
+        return Judged(scorer, evidence, neutral)
 
     def result(self) -> Result:
-        result: Result = {"model": MODEL_NAME, "answers": {}, "usage": self._usage()}
-        for windows in self.windows:
-            found, _, window = self._decide(windows)
-            question = window.plan.prompt.question
-            result["answers"][question.id] = found
-            if window.round > 1:
-                result.setdefault("tournament", {})[question.id] = {
-                    "labels": [question.labels[option] for option in window.finalists],
-                    "n": len(question.labels),
-                    "rounds": window.round - 1,
-                }
+        answers: dict[Any, Answer] = dict.fromkeys(self.call.ids)  # type: ignore[arg-type]
+        result: Result = {"model": MODEL_NAME, "answers": answers, "usage": self._usage()}
+        for judged in self.judged:
+            for index, question in enumerate(judged.scorer.questions):
+                answers[question.id], reading = self._answer(judged, index)
+                if len(reading.rows) > 1:
+                    result.setdefault("tournament", {})[question.id] = {
+                        "labels": [question.labels[option] for option in reading.finalists],
+                        "n": len(question.labels),
+                        "rounds": len(reading.rows) - 1,
+                    }
         if self.options.explain:
-            result["explain"] = self.read
+            result["explain"] = sorted(self._rows(), key=lambda row: row["round"])
+            if unread := self.source.unread():
+                result["unread"] = unread
         return result
 
     def unrounded(self) -> tuple[np.ndarray, bool]:
         """The probabilities behind the first question's answer, and whether it took rounds."""
-        _, p, window = self._decide(self.windows[0])
-        return p, window.round > 1
+        readings = self.judged[0].evidence.readings
+        p = readings[0].p[0] if len(readings) == 1 else _votes(self.judged[0], 0).decide().p
+        return p, len(readings[0].rows) > 1
 
-    def _decide(self, windows: list[WindowState]) -> tuple[Answer, np.ndarray, WindowState]:
-        """A question's answer, its unrounded probabilities, and the window that decided."""
-        first = windows[0]
-        question, spans = first.plan.prompt.question, first.plan.windows
-        if len(windows) == 1:
-            found = answers.answer(question, first.p.tolist(), first.act)
-            if self.out_of_scope.get(spans[0]):
+    def _answer(self, judged: Judged, index: int) -> tuple[Answer, Reading]:
+        """The answer to one of a scorer's questions, and the reading that decided it."""
+        scorer, evidence, _ = judged
+        question, reading = scorer.questions[index], evidence.readings[0]
+        if len(evidence.readings) == 1 and not (self.options.explain and evidence.boilerplate):
+            found = answer(question, reading.p[index], reading.act)
+            if reading.scope.out_of_scope:
                 found["out_of_scope"] = True
-            return found, first.p, first
-        neutral = self.neutral.get(question.id)
-        found, p = combine(
-            question,
-            np.stack([one.p for one in windows]),
-            [one.act for one in windows],
-            spans,
-            neutral.p if neutral else None,
-            [self.out_of_scope.get(span, False) for span in spans],
-            first.temperature,
-            [self.sentences.familiarity.get(span, 1) for span in spans] if self.sentences else None,
-            bool(self.sentences and self.sentences.foreign),
-        )
-        deciding = found["window"]
-        if self.options.explain:
-            deciding["text_start"], deciding["text_end"] = self.source.characters(*spans[deciding["index"]])
-        return found, p, windows[deciding["index"]]
+            overruled = False
+        else:
+            decision = (votes := _votes(judged, index)).decide()
+            reading, overruled = evidence.readings[decision.index], decision.overruled
+            found = answer(question, decision.p, reading.act, decision.agreement)
+            found["window"] = self._window(votes, decision, evidence)
+            if self.options.explain or scorer.by_sentence:
+                found["window"] |= self._located(votes, decision, evidence, index)
+            if decision.out_of_scope:
+                found["out_of_scope"] = True
+        found |= scorer.marks(index, reading)
+        if thresholds := self.call.thresholds.get(question.id):
+            self._apply_thresholds(found, thresholds, judged, index)
+        if overruled:
+            found["low_confidence"] = True
+            if "abstention" in found:
+                found["abstention"] = "abstained"
+        return found, reading
+
+    def _apply_thresholds(
+        self, found: Answer, thresholds: Sequence[float], judged: Judged, index: int
+    ) -> None:
+        """Saved thresholds hold under the temperatures that they were found with, so those judge."""
+        question, first = judged.scorer.questions[index], judged.evidence.readings[0]
+        own = self.call.spec.temperatures(question.type, len(question.labels))
+        if len(judged.evidence.readings) == 1:
+            p, agreement = rescaled(first.p[index], first.temperatures[index] / own), 1.0
+        else:
+            decision = _votes(judged, index, own).decide()
+            p, agreement = decision.p, decision.agreement
+        threshold, confidence = thresholds[p.argmax()], round(float(p.max()) * agreement, 4)
+        if own != first.temperatures[index]:  # it is reported on the scale of the answer's own confidence
+            threshold *= found["answer_confidence"] / confidence
+            threshold = (
+                min(threshold, found["answer_confidence"])
+                if confidence >= thresholds[p.argmax()]
+                else threshold
+            )
+        mark_abstentions([found], threshold)
+
+    def _window(self, votes: Votes, decision: Decision, evidence: Evidence) -> Window:
+        start, end = self.source.tokens_of(evidence.readings[decision.index].part)
+        window: Window = {
+            "index": decision.index,
+            "token_start": start,
+            "token_end": end,
+            "count": len(evidence.readings),
+            "lowest": by_label(votes.question, votes.p[decision.counted].min(0)),
+        }
+        if decision.unknown:
+            window["out_of_scope_count"] = decision.unknown
+        if dissent := round(float(decision.dissent.max()), 4):
+            window["dissent"] = dissent
+        return window
+
+    def _located(self, votes: Votes, decision: Decision, evidence: Evidence, index: int) -> Any:
+        """Where in the state each thing lies that bore on an answer."""
+        question, readings = votes.question, evidence.readings
+        start, end = self._place(readings[decision.index].part)
+        found: dict[str, Any] = {"text_start": start, "text_end": end}
+        if not self.options.explain:
+            return found
+        found["text_ranges"] = list(map(list, self.source.locate(readings[decision.index].part)))
+        places = [self._place(reading.part) for reading in readings]
+        counted = np.flatnonzero(decision.counted)
+        lowest = counted[votes.p[counted].argmin(0)]
+        found["lowest_at"] = {
+            label: list(places[at]) for label, at in zip(question.labels, lowest, strict=True)
+        }
+        if round(float(decision.dissent.max()), 4):
+            found["dissent_at"] = list(places[decision.dissent.argmax()])
+        shown = 1 if question.type == "noul" else decision.p.argmax()
+        voting = list(zip(readings, decision.voters.tolist(), strict=True))[: evidence.alone]
+        voting += [(reading, False) for reading in evidence.unused if reading.part in evidence.boilerplate]
+        parts = [self._part(question, reading, reading.p[index], shown, vote) for reading, vote in voting]
+        return found | {"parts": sorted(parts, key=lambda part: part["text_start"])}
+
+    def _part(self, question: Question, reading: Reading, p: np.ndarray, shown: int, vote: bool) -> ReadPart:
+        start, end = self._place(reading.part)
+        part: ReadPart = {
+            "text_start": start,
+            "text_end": end,
+            "label": question.labels[p.argmax()],
+            "probability": round(float(p[shown]), 4),
+            "vote": vote,
+        }
+        if not vote:
+            part["reason"] = "out_of_scope" if reading.scope.out_of_scope else "boilerplate"
+        return part
+
+    def _place(self, part: Part) -> tuple[int, int]:
+        """Of a part that spans several fields, the longest stretch; what lies between them was not read."""
+        return max(self.source.locate(part), key=lambda span: span[1] - span[0])
 
     def _usage(self) -> Usage:
-        usage: Usage = {"input_tokens": self.tokens, "output_tokens": 0}
-        if not self.windows:
+        readings = (one for _, found, _ in self.judged for one in (*found.readings, *found.unused))
+        tokens = sum(len(ids) for reading in readings for rows in reading.rows for ids in rows)
+        usage: Usage = {"input_tokens": tokens, "output_tokens": 0}
+        if not self.judged:
             return usage
-        length, plans = len(self.source.ids), [windows[0].plan for windows in self.windows]
-        dropped = {p.prompt.question.id: length - p.windows[-1][1] + p.windows[0][0] for p in plans}
-        usage["state_tokens"], usage["state_tokens_dropped"] = length, max(dropped.values())
-        usage["truncated"] = any(dropped.values())
-        usage["truncated_questions"] = [key for key, count in dropped.items() if count]
-        for asked, (used, *_) in zip(self.prompts, plans, strict=True):
-            key = asked.question.id
-            if used.size < asked.size:
-                usage.setdefault("cut_questions", []).append(key)
-            if (distinct := len(set(used.spans))) < len(used.spans):
-                counts = {"total": len(used.spans), "distinct": distinct, "tokens_per_option": used.cap}
-                usage.setdefault("options", {})[key] = counts
-        if (most := max(map(len, self.windows))) > 1 or self.options.reference_windows:
+        length = len(self.source.ids)
+        dropped = [length - scorer.windows[-1][1] + scorer.windows[0][0] for scorer in self.scorers]
+        usage["state_tokens"], usage["state_tokens_dropped"], usage["truncated"] = (
+            length,
+            max(dropped),
+            any(dropped),
+        )
+        usage["truncated_questions"] = [
+            question.id
+            for scorer, count in zip(self.scorers, dropped, strict=True)
+            if count
+            for question in scorer.questions
+        ]
+        for scorer in self.scorers:
+            scorer.note_cuts(usage)
+        most = max(len(evidence.readings) for _, evidence, _ in self.judged)
+        if most > 1 or self.options.reference_windows:
             usage["windows"] = most
         return usage
+
+    def _rows(self) -> Iterator[ReadRow]:
+        """A row that serves several questions is listed under the first."""
+        for scorer, evidence, _ in self.judged:
+            for window, reading in enumerate((*evidence.readings, *evidence.unused)):
+                start, end = self.source.tokens_of(reading.part)
+                for number, rows in enumerate(reading.rows):
+                    for ids in rows:
+                        yield {
+                            "question": scorer.questions[0].id,
+                            "window": window,
+                            "round": number,
+                            "token_start": start,
+                            "token_end": end,
+                            "tokens": len(ids),
+                            "text": self.source.tok.decode(ids),
+                        }
+
+
+def _votes(judged: Judged, index: int, temperature: float | None = None) -> Votes:
+    """What the parts say to one of a scorer's questions, at `temperature` if that is given."""
+    scorer, evidence, neutral = judged
+    question, readings = scorer.questions[index], evidence.readings
+    votes = Votes(
+        question,
+        np.stack([reading.p[index] for reading in readings]),
+        [reading.scope for reading in readings],
+        neutral[index] if neutral and question.aggregate == "auto" else None,
+        readings[0].temperatures[index],
+        evidence.alone,
+        evidence.message,
+        evidence.usual,
+        evidence.sentences,
+        [reading.part in evidence.boilerplate for reading in readings],
+    )
+    if temperature is None or temperature == votes.temperature:
+        return votes
+    power = votes.temperature / temperature
+    neutral_p = None if votes.neutral is None else rescaled(votes.neutral, power)
+    return replace(votes, p=rescaled(votes.p, power), neutral=neutral_p, temperature=temperature)

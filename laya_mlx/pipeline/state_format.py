@@ -1,10 +1,12 @@
 """How a state becomes the text that a model reads. Training and prediction share this one rule."""
 
+import json
 from collections.abc import Iterable, Iterator, Mapping
 from enum import Enum
 from typing import Any
 
 from ..text import state_text, well_formed
+from ..types import Span
 
 Path = tuple[Any, ...]  # the keys and list positions that lead to a value
 
@@ -61,3 +63,23 @@ def text_fields(state: Any) -> list[tuple[Path, str]]:
         for path, value in leaves(with_sorted_keys(state))
         if isinstance(value, str) and value.strip()
     ]
+
+
+def json_spans(state: Any) -> dict[Path, Span]:
+    """Where each of the `leaves` lies in `json.dumps(state, ensure_ascii=False)`."""
+    spans: dict[Path, Span] = {}
+
+    def walk(value: Any, path: Path, start: int) -> int:
+        if not isinstance(value, dict | list | tuple):
+            spans[path] = start, start + len(json.dumps(value, ensure_ascii=False))
+            return spans[path][1]
+        end = start + 1
+        for count, (key, item) in enumerate(value.items() if isinstance(value, dict) else enumerate(value)):
+            end += len(", ") if count else 0
+            if isinstance(value, dict):
+                end += len(json.dumps({key: 0}, ensure_ascii=False)) - len("{0}")
+            end = walk(item, (*path, key), end)
+        return end + 1
+
+    walk(state, (), 0)
+    return spans

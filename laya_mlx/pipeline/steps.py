@@ -3,14 +3,36 @@
 A `Steps` generator yields each future that it needs, and is resumed when that future is done.
 """
 
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from concurrent.futures import Executor, Future
 from contextlib import suppress
 from contextvars import copy_context
+from itertools import islice
 from typing import Any, TypeVar
 
 T = TypeVar("T")
 Steps = Generator[Future, None, T]
+# Work that needs the model several times. It yields what to run, and is sent one output for each item.
+Rounds = Generator[list[Any], list[Any], T]
+
+
+def side_by_side(works: Sequence[Rounds[T]]) -> Rounds[list[T]]:
+    """Run `works` together, so that each round's items share a batch."""
+    if len(works) == 1:
+        return [(yield from works[0])]
+    results: list[Any] = [None] * len(works)
+    replies: dict[int, Any] = dict.fromkeys(range(len(works)))
+    while True:
+        asked = {}
+        for index, reply in replies.items():
+            try:
+                asked[index] = works[index].send(reply)
+            except StopIteration as end:
+                results[index] = end.value
+        if not asked:
+            return results
+        outputs = iter((yield [item for items in asked.values() for item in items]))
+        replies = {index: list(islice(outputs, len(items))) for index, items in asked.items()}
 
 
 def wait(future: "Future[T]") -> Steps[T]:
@@ -49,23 +71,30 @@ async def arun(steps: Steps[T], on_loop: bool = False, pool: Executor | None = N
     """
     import asyncio
 
+    def stop(future: Future | None) -> None:
+        if future:
+            future.cancel()
+        steps.close()
+
     def abandon(step: asyncio.Future) -> None:
         if not step.cancelled() and not step.exception():
-            if future := step.result()[0]:
-                future.cancel()
-            steps.close()
+            stop(step.result()[0])
 
     while True:
         if on_loop:
-            (step := asyncio.get_running_loop().create_future()).set_result(_advance(steps))
+            future, value = _advance(steps)
         else:
             step = asyncio.get_running_loop().run_in_executor(pool, copy_context().run, _advance, steps)
+            try:
+                future, value = await asyncio.shield(step)
+            except asyncio.CancelledError:
+                step.add_done_callback(abandon)  # a generator cannot be closed while a thread runs it
+                raise
+        if future is None:
+            return value
         try:
-            future, value = await asyncio.shield(step)
-            if future is None:
-                return value
             with suppress(Exception):  # `steps` meets the error itself, when it asks for the result
                 await asyncio.wrap_future(future)
         except asyncio.CancelledError:
-            step.add_done_callback(abandon)
+            stop(future)
             raise

@@ -1,119 +1,34 @@
 """Plan how a question meets a state that one row may not hold: in windows, cut, or not at all."""
 
-import json
-from bisect import bisect_left
-from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property
-from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from ..checkpoint.tokenizer import Tokenizer
 from ..errors import InputError, TooLongError
 from ..options import Options
-from ..text import state_text, well_formed
-from ..types import Ids, Limits
+from ..types import Ids, Limits, Span
 from .prompt import Prompt
-from .prose import place_in_json, prose
-
-
-@dataclass
-class Source:
-    """A state, tokenised once for all its questions."""
-
-    value: Any
-    ids: Ids
-    tok: Tokenizer
-    pin_budget: int
-    as_prose: bool = False  # whether `ids` hold only the strings of a dict or a list
-
-    @cached_property
-    def text(self) -> str:
-        return prose(self.value) if self.as_prose else state_text(self.value)
-
-    def passage(self, start: int, end: int) -> str:
-        """The text of a range of tokens."""
-        if start == end or end - start == len(self.ids):
-            return self.text if end > start else ""
-        return self.text[slice(*self._in_text(start, end))]
-
-    def characters(self, start: int, end: int) -> tuple[int, int]:
-        """Where a range of tokens lies in the state, or in a dict's or a list's JSON."""
-        first, last = self._in_text(start, end)
-        if self.as_prose and not isinstance(self.value, str):
-            return place_in_json(self.value, first), place_in_json(self.value, last)
-        return first, last
-
-    def tokens_before(self, place: int) -> int:
-        """How many tokens end at or before a place in the text."""
-        return bisect_left(range(len(self.ids)), True, key=lambda at: self._in_text(at, at + 1)[1] > place)
-
-    def _in_text(self, start: int, end: int) -> list[int]:
-        masks, encoded = self._offsets
-        scrubbed = len(self.tok.mask_token) - 1
-        return [
-            place + scrubbed * bisect_left(masks, place)
-            for place in (encoded.token_to_chars(start)[0], encoded.token_to_chars(end - 1)[1])
-        ]
-
-    @cached_property
-    def _offsets(self) -> tuple[list[int], Any]:
-        """In the text as the tokenizer reads it: each space that stands for a mask string, and each token."""
-        parts = self.text.split(self.tok.mask_token)
-        masks = [end - 1 for end in accumulate(len(part) + 1 for part in parts[:-1])]
-        # Unlike `encode`, this lets other threads run meanwhile.
-        return masks, self.tok.backend.encode_batch([" ".join(parts)], add_special_tokens=False)[0]
-
-    @cached_property
-    def pinned(self) -> Ids:
-        """What every window repeats: a dict's short fields, and a list's last item."""
-        if self.as_prose:
-            return ()
-        kept: dict[Any, Any] = {}
-        ids: Ids = ()
-        for tries, (path, leaf) in enumerate(_short_parts(self.value, 8 * self.pin_budget)):
-            if tries == 64:
-                break
-            trial = {**kept, ".".join(path) or "last": leaf}
-            encoded = tuple(self.tok.encode("\n" + well_formed(json.dumps(trial, ensure_ascii=False))))
-            if len(encoded) <= self.pin_budget:
-                kept, ids = trial, encoded
-        return ids
-
-
-def _short_parts(value: Any, characters: int, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple, Any]]:
-    """Parts worth repeating, likeliest first: a proposed action comes last, and a goal first."""
-    if isinstance(value, dict):
-        fields = [((*path, str(key)), item) for key, item in value.items()]
-        parts = fields[-1:] + fields[:-1][:1] + fields[-2:0:-1]
-    else:
-        parts = [(path, item) for item in value[-1:]] if isinstance(value, list | tuple) else []
-    long = []
-    for name, item in parts:
-        if len(json.dumps(item, ensure_ascii=False)) <= characters:
-            yield name, item
-        else:
-            long.append((name, item))
-    for name, item in long:
-        yield from _short_parts(item, characters, name)
+from .source import Source
 
 
 class Plan(NamedTuple):
     prompt: Prompt
-    windows: list[tuple[int, int]]  # ranges of the state's tokens
+    windows: list[Span]  # ranges of the state's tokens
     pinned: Ids = ()
     option_room: int | None = None  # tokens for options in a row, when not all of them fit
 
 
 def plan(prompt: Prompt, source: Source, limits: Limits, options: Options) -> Plan:
-    max_len, length = options.max_len or limits.max_len, len(source.ids)
-    if max_len > limits.positions:
-        raise InputError(f"max_len={max_len} is past this encoder's {limits.positions} positions")
+    """The windows for a model that reads the question and the state in one row."""
+    max_len, length = row_length(limits, options), len(source.ids)
     if options.overflow == "truncate":
         prompt = prompt.cut(options.head_max_len or limits.head_max_len)
-        start, end = _kept(prompt, source, max_len)
+        if prompt.size - 2 - len(prompt.spans[prompt.question.order[-1]]) >= max_len:
+            raise TooLongError(
+                f"question {prompt.question.id!r} has more options than a row of {max_len} tokens holds; "
+                "use overflow='read' to decide in rounds"
+            )
+        start, end = _kept(source, max(0, max_len - prompt.size))
         width = _own_window(limits, end - start)
-        return Plan(prompt, token_spans(start, end, width, max(1, width // 2)) if width else [(start, end)])
+        return Plan(prompt, token_spans(start, end, width) if width else [(start, end)])
 
     window = options.window or _own_window(limits, length)
     if options.reference_windows and not window:
@@ -139,20 +54,42 @@ def plan(prompt: Prompt, source: Source, limits: Limits, options: Options) -> Pl
     if length <= min(room, window or room):
         return Plan(prompt, [(0, length)], (), option_room)
     width = min(room - len(source.pinned), window or room)
-    stride = options.stride or max(
-        1, width // 2 if options.reference_windows or limits.window else width * 3 // 4
-    )
-    if stride > width:
-        raise InputError(f"stride={stride} is past the window of {width} tokens, so text would go unread")
+    stride = options.stride or (None if options.reference_windows or limits.window else width * 3 // 4)
     return Plan(prompt, token_spans(0, length, width, stride), source.pinned, option_room)
 
 
-def _own_window(limits: Limits, length: int) -> int | None:
+def plain_windows(source: Source, room: int, limits: Limits, options: Options) -> list[Span]:
+    """The windows for a fitted model, whose rows hold no question and have `room` for the state."""
+    length, most = len(source.ids), min(room, options.window or room)
+    if options.overflow == "error" and length > most:
+        raise TooLongError(
+            f"the state takes {length:,} tokens, and a row holds {most:,}; "
+            "use overflow='read' to read all of it"
+        )
+    start, end = _kept(source, room) if options.overflow == "truncate" else (0, length)
+    width = min(room, options.window or _own_window(limits, end - start) or room)
+    return token_spans(start, end, width, options.stride) if end - start > width else [(start, end)]
+
+
+def row_length(limits: Limits, options: Options) -> int:
+    if (max_len := options.max_len or limits.max_len) > limits.positions:
+        raise InputError(f"max_len={max_len} is past this encoder's {limits.positions} positions")
+    return max_len
+
+
+def longest_part(window: int) -> int:
     """A model overlooks things in a text much longer than those it learned from, though a row may hold it."""
-    return limits.window if limits.window and length > 1.5 * limits.window else None
+    return window * 3 // 2
 
 
-def token_spans(start: int, end: int, width: int, stride: int) -> list[tuple[int, int]]:
+def _own_window(limits: Limits, length: int) -> int | None:
+    return limits.window if limits.window and length > longest_part(limits.window) else None
+
+
+def token_spans(start: int, end: int, width: int, stride: int | None = None) -> list[Span]:
+    """Windows that cover a range of tokens. By default they overlap by half."""
+    if (stride := stride or max(1, width // 2)) > width:
+        raise InputError(f"stride={stride} is past the window of {width} tokens, so text would go unread")
     return [(first, first + width) for first in (*range(start, end - width, stride), end - width)]
 
 
@@ -160,19 +97,13 @@ def _fit_options(prompt: Prompt, budget: int, asked: int | None) -> tuple[int, i
     """The most that a row takes besides the state, and the room for options if they need rounds."""
     if prompt.size <= budget or prompt.question.type != "choice":
         return prompt.size, None
-    frame = len(prompt.words) + 4
+    fixed = len(prompt.words) + 4
     any_pair = sum(sorted(map(len, prompt.spans))[-2:])
-    option_room = max(min(budget, asked or budget) - frame, any_pair)
-    return min(frame + option_room, prompt.size), option_room
+    option_room = max(min(budget, asked or budget) - fixed, any_pair)
+    return min(fixed + option_room, prompt.size), option_room
 
 
-def _kept(prompt: Prompt, source: Source, max_len: int) -> tuple[int, int]:
-    """The range of tokens that the reference's cutting leaves."""
+def _kept(source: Source, room: int) -> Span:
+    """The range of tokens that the reference's cutting leaves: a list's end, and anything else's start."""
     length = len(source.ids)
-    if prompt.size - 2 - len(prompt.spans[prompt.question.order[-1]]) >= max_len:
-        raise TooLongError(
-            f"question {prompt.question.id!r} has more options than a row of {max_len} tokens holds; "
-            "use overflow='read' to decide in rounds"
-        )
-    kept = min(length, max(0, max_len - prompt.size))
-    return (length - kept, length) if isinstance(source.value, list) else (0, kept)
+    return (max(0, length - room), length) if isinstance(source.value, list) else (0, min(length, room))

@@ -7,20 +7,31 @@ from hypothesis import strategies as st
 
 import laya_mlx
 from laya_mlx.cli.bars import draw
-from laya_mlx.pipeline.aggregate import combine
+from laya_mlx.pipeline.aggregate import Votes
 from laya_mlx.questions import parse_questions
+from laya_mlx.types import Scope
 
 NOUL = {"type": "noul", "instructions": "Is the card safe?"}
 CHOICE = {"type": "choice", "instructions": "Which team?", "criteria": ["billing", "faults", "other"]}
 SCORE = {"type": "score", "instructions": "How urgent?", "criteria": ["low", "today", "now"]}
 
 
-def decided(spec, p, neutral, out_of_scope=None):
+def decided(spec, p, neutral, out_of_scope=None, **more):
     if spec["type"] == "noul":
         p, neutral = [[1 - yes, yes] for yes in p], None if neutral is None else [1 - neutral, neutral]
     [question] = parse_questions({"q": spec})
     neutral = None if neutral is None else np.array(neutral)
-    return combine(question, np.array(p), [1] * len(p), [(0, 1)] * len(p), neutral, out_of_scope)[0]
+    scopes = list(map(Scope, out_of_scope or [False] * len(p)))
+    return Votes(question, np.array(p), scopes, neutral, **more).decide()
+
+
+@pytest.mark.parametrize(
+    ("rule", "noul", "confidence"),
+    [("auto", 0.9, 0.54), ("any", 0.9, 0.9), ("all", 0.1, 0.9), ("mean", 0.4, 0.6)],
+)
+def test_windows_combine_by_the_questions_rule(rule, noul, confidence):
+    found = decided(NOUL | {"aggregate": rule}, [0.1, 0.9, 0.2], None)
+    assert (found.p[1], found.p.max() * found.agreement) == pytest.approx((noul, confidence))
 
 
 @given(st.lists(st.integers(0, 100), min_size=2, max_size=9), st.integers(0, 100))
@@ -28,8 +39,8 @@ def test_a_question_and_its_negation_agree(percents, neutral):
     assume(abs(0.6 * neutral + 0.4 * np.mean(percents) - 50) > 1e-6)
     p = np.array(percents) / 100
     asked, negated = decided(NOUL, p, neutral / 100), decided(NOUL, 1 - p, 1 - neutral / 100)
-    assert asked["noul"] == pytest.approx(1 - negated["noul"])
-    assert asked["confidence"] == pytest.approx(negated["confidence"], abs=2e-4)
+    assert asked.p[1] == pytest.approx(1 - negated.p[1])
+    assert asked.agreement == pytest.approx(negated.agreement)
 
 
 @pytest.mark.parametrize(
@@ -43,22 +54,26 @@ def test_a_question_and_its_negation_agree(percents, neutral):
     ],
 )
 def test_filler_does_not_outvote_the_passage_that_matters(spec, filler, passage, neutral):
-    assert decided(spec, [filler] * 7 + [passage, filler], neutral)["window"]["index"] == 7
+    assert decided(spec, [filler] * 7 + [passage, filler], neutral).index == 7
 
 
 def test_one_harmless_window_does_not_outvote_many_that_matter():
-    assert decided(NOUL, [0.0] * 30 + [1.0], 0.9)["noul"] == 0
+    assert decided(NOUL, [0.0] * 30 + [1.0], 0.9).p[1] == 0
 
 
 def test_a_window_out_of_scope_does_not_outvote_one_in_scope():
     found = decided(CHOICE, [[1, 0, 0], [0.1, 0.7, 0.2]], [0.3, 0.3, 0.4], [True, False])
-    assert (found["choice"], found["answer_confidence"], "out_of_scope" in found) == ("faults", 0.7, False)
-    assert laya_mlx.gate({"answers": {"q": found}}, {"q": CHOICE["criteria"]}, (0.6, 0)).action == "review"
-    found = decided(NOUL, [1.0, 0.0], 0.0, [True, False])
-    assert (found["noul"], found["out_of_scope"]) == (0, True)
-    assert "out_of_scope" not in decided(NOUL, [0.0, 1.0], 0.0, [True, False])
-    assert decided(NOUL, [1.0, 0.0], 0.0, [True, True])["out_of_scope"]
-    assert decided(NOUL | {"aggregate": "any"}, [1.0, 0.0], None, [True, False])["out_of_scope"]
+    assert (found.index, found.agreement, found.out_of_scope, found.unknown) == (1, 1, False, 1)
+    assert not decided(NOUL, [0.0, 1.0], 0.0, [True, False]).out_of_scope
+    assert decided(NOUL, [1.0, 0.0], 0.0, [True, True]).out_of_scope
+
+
+@pytest.mark.parametrize("yes", [0.51, 0.74, 1.0])
+def test_a_part_that_leans_to_yes_without_a_vote_marks_the_answer(yes):
+    found = decided(NOUL, [yes, 0.0], 0.0, [True, False])
+    assert (found.p[1], found.out_of_scope) == (0, True)
+    assert decided(NOUL, [1 - yes, 1.0], 1.0, [True, False]).out_of_scope
+    assert decided(NOUL | {"aggregate": "any"}, [yes, 0.0], None, [True, False]).out_of_scope
 
 
 def test_a_schema_sets_how_windows_combine(agent):
@@ -73,7 +88,7 @@ def test_a_schema_sets_how_windows_combine(agent):
 def test_nothing_trusts_an_answer_that_is_out_of_scope(checkpoint, agent):
     asked, schema = {"q": NOUL}, {"properties": {"q": {"type": "boolean"}}}
     alone, backed = laya_mlx.load(checkpoint), laya_mlx.load(checkpoint, fallback=agent, fallback_below=0)
-    alone._scope = backed._scope = lambda text, _: len(text) > 20
+    alone.spec.scope_test = backed.spec.scope_test = lambda text, _: Scope(len(text) > 20)
     backed.spec.name, strange = "student", "7" * 50
     assert "out_of_scope" not in alone.predict("a", asked)["answers"]["q"]
     result = alone.predict(strange, asked, min_confidence=0)

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from laya_mlx import InputError, TooLongError
 from laya_mlx.options import Options
 from laya_mlx.pipeline import tournament
-from laya_mlx.pipeline.aggregate import combine
 from laya_mlx.pipeline.prompt import Prompt
-from laya_mlx.pipeline.windows import Source, plan
+from laya_mlx.pipeline.source import Source
+from laya_mlx.pipeline.windows import plan
 from laya_mlx.questions import parse_questions
 from laya_mlx.types import Limits
 from tests.support.tiny import QUESTIONS
@@ -44,7 +44,7 @@ def test_cutting_is_reported_exactly_when_tokens_are_dropped(agent, unit, max_le
 def test_windows_cover_every_token_at_linear_cost(agent, length, max_len, count, long, as_dict):
     [question] = parse_questions(choice([f"desk {n}" for n in range(count)]))
     value = {"log": "x" * 10**5, "call": "rm"} if as_dict else "text"
-    source = Source(value, tuple(range(length)), agent.tok, max_len // 3)
+    source = Source(value, "", tuple(range(length)), agent.tok, max_len // 3)
     found = plan(
         Prompt.of(question, agent.tok), source, Limits(max_len, 32, 8192), Options(reference_windows=long)
     )
@@ -80,16 +80,6 @@ def test_the_deciding_window_is_the_one_that_says_yes_most(agent):
     assert answer["window"]["lowest"]["true"] == pytest.approx(min(yes), abs=1e-4)
     with pytest.raises(InputError, match="unread"):
         agent.predict_long(state, REFUND, window=100, stride=101)
-
-
-@pytest.mark.parametrize(
-    ("rule", "noul", "confidence"),
-    [("auto", 0.9, 0.54), ("any", 0.9, 0.9), ("all", 0.1, 0.9), ("mean", 0.4, 0.6)],
-)
-def test_windows_combine_by_the_questions_rule(rule, noul, confidence):
-    [question] = parse_questions({"q": {**QUESTIONS["refund"], "aggregate": rule}})
-    answer, _ = combine(question, np.array([[0.9, 0.1], [0.1, 0.9], [0.8, 0.2]]), [1] * 3, [(0, 1)] * 3)
-    assert (answer["noul"], answer["confidence"]) == (noul, confidence)
 
 
 @given(st.lists(st.floats(-8, 8), min_size=1, max_size=300), st.integers(2, 20), st.integers(14, 200))
