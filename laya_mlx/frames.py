@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
-from .errors import InputError, StateTypeError
+from .errors import InputError, MissingColumnError, StateTypeError
 
 STATE_NAMES = ("text", "state")
 _NEIGHBOURS = {"city", "country", "zip", "address", "message", "body", "comment", "description", "review"}
@@ -66,8 +66,8 @@ def state_column(samples: Mapping[str, Sequence[Any]], where: object, remedy: st
     """The column to read when none is named, given each column's first cells."""
     found = next((name for wanted in STATE_NAMES for name in samples if fold(name) == wanted), None)
     if found is None:
-        raise InputError(
-            f"{where} has no column 'text' or 'state'; its columns are {some(samples)}. {remedy}"
+        raise MissingColumnError(
+            f"{where} has no column 'text' or 'state'; its columns are {some(samples)}", remedy
         )
     if fold(found) == "state" and 0 < (length := _mean_length(samples[found])) <= _LONGEST_REGION:
         codes = all(str(cell).isupper() and len(str(cell)) <= 3 for cell in samples[found] if cell)

@@ -1,71 +1,92 @@
 """Find where a table's rows begin: below any title and the header, or at the top if there is no header."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Sequence
+from itertools import islice, zip_longest
+from typing import Any, NamedTuple, TypeVar
 
 from ..errors import InputError
 from ..frames import STATE_NAMES, fold, some
-from .text_file import Row
+from .cells import is_blank
+from .records import Record, Row, width
 
-SAMPLE_ROWS = 1000
-_TITLE_ROWS = 50  # how far down the header may be
+_SAMPLE_ROWS = 1000
+_SAMPLE_CHARACTERS = 200_000
+TITLE_ROWS = 50  # how far down the header may be
 _TITLE_ROWS_OF_ONE_COLUMN = 5  # where only its place tells a title from a text
 
 Grid = Sequence[Row]
+AnyRow = TypeVar("AnyRow", Row, Record)
 
 
 class Header(NamedTuple):
-    reading: str  # the separator or the sheet
     number: int  # of its row, or 0 if there is none
     names: list[str]
 
 
-def is_blank(cell: Any) -> bool:
-    return cell is None or (isinstance(cell, str) and not cell.strip())
-
-
-def width(cells: Sequence[Any]) -> int:
-    """How many cells there are, up to the last that holds something."""
-    count = len(cells)
-    while count and is_blank(cells[count - 1]):
-        count -= 1
-    return count
+def first_rows(rows: Iterable[AnyRow]) -> list[AnyRow]:
+    grid, size = [], 0
+    for row in islice(rows, _SAMPLE_ROWS):
+        grid.append(row)
+        if (size := size + len(row.raw or str(row.cells))) > _SAMPLE_CHARACTERS and len(grid) > 10:
+            break
+    return grid
 
 
 def is_position(name: Any) -> bool:
+    """Whether a column or a sheet is given by its number. A year such as 2024 is a name."""
     return str(name).isascii() and str(name).isdecimal() and len(str(name)) < 4
 
 
-def named_headers(grids: Mapping[str, Grid], columns: Sequence[str]) -> list[Header]:
-    """Each way of reading a file in which a header names the state's column, the widest first."""
-    for name in [name for name in columns if not is_position(name)][:1] if columns else STATE_NAMES:
-        found = [
-            _header(reading, number, grid)
-            for reading, grid in grids.items()
-            if (number := _row_that_names(fold(name), grid))
-        ]
-        if found:
-            return sorted(found, key=lambda header: -len(header.names))
-    return []
+def names_sought(columns: Sequence[str]) -> list[str]:
+    """The names that give a header away: the first that the user asked for, or else the default ones."""
+    return [fold(name) for name in columns if not is_position(name)][:1] if columns else list(STATE_NAMES)
 
 
-def _row_that_names(name: str, grid: Grid) -> int:
-    """A header is wider than the title above it, or set apart by a blank row, and the rows below fit it."""
-    above: list[int] = []
-    for number, (cells, _) in enumerate(grid[:_TITLE_ROWS], 1):
-        used = width(cells := cells or [])
-        if name in map(fold, cells):
-            titles, below = sum(map(bool, above)), usual_length(grid[number:])[1]
-            if not titles:
-                return number
-            if used == 1 and titles <= _TITLE_ROWS_OF_ONE_COLUMN and (below <= 1 or max(above) <= 1):
-                return number
-            apart = not above[-1] and any(width(row.cells or []) for row in grid[number : number + 1])
-            if used > 1 and below != 1 and (used > max(above) or apart):
-                return number
-        above.append(_title_width(cells))
-    return 0
+def named_header(grid: Grid, name: str) -> Header | None:
+    """The row that has a column called `name`, where any rows above it can be titles."""
+    title_widths: list[int] = []
+    for number, (cells, _) in enumerate(grid[:TITLE_ROWS], 1):
+        cells = cells or []
+        if name in map(fold, cells) and _ends_titles(cells, name, title_widths, grid[number:]):
+            return _header(number, cells)
+        title_widths.append(_title_width(cells))
+    return None
+
+
+def _ends_titles(cells: list[Any], name: str, title_widths: list[int], below: Grid) -> bool:
+    """Tell a header under titles from a row of data in which a cell happens to say "text"."""
+    if not (titles := sum(map(bool, title_widths))):
+        return True
+    length = usual_length(below)[1]
+    if width(cells) == 1:
+        return titles <= _TITLE_ROWS_OF_ONE_COLUMN and (length <= 1 or max(title_widths) <= 1)
+    if length == 1:
+        return False
+    rows = [row.cells for row in below if row.cells and width(row.cells)]
+    signs = [
+        not _looks_like_data(cells, rows),
+        name not in STATE_NAMES or _heads_the_texts([*map(fold, cells)].index(name), rows),
+    ]
+    if width(cells) > max(title_widths):
+        return any(signs)
+    return not title_widths[-1] and all(signs)  # a title as wide as the table has a blank row under it
+
+
+def _looks_like_data(cells: list[Any], below: list[list[Any]]) -> bool:
+    """A name is not a number, and does not come again in its own column."""
+    if any(fold(cell).lstrip("-").replace(".", "").isdecimal() for cell in cells):
+        return True
+    return any(
+        not is_blank(cell) and cell == top for row in below for cell, top in zip(row, cells, strict=False)
+    )
+
+
+def _heads_the_texts(place: int, below: list[list[Any]]) -> bool:
+    """Whether a column holds more text than any other, and more than single words."""
+    columns = ["".join(map(str, column)) for column in zip_longest(*below, fillvalue="")]
+    own = "".join(columns[place : place + 1])
+    return (" " in own or not own.isascii()) and len(own) == max(map(len, columns))
 
 
 def _title_width(cells: list[Any]) -> int:
@@ -83,36 +104,26 @@ def usual_length(grid: Grid) -> tuple[float, int]:
     return count / max(lengths.total(), 1), length
 
 
-def unnamed_header(reading: str, grid: Grid, header: bool | None, where: object) -> Header:
-    """The first full row is the header, if there is one. `header=None` looks for proof either way."""
+def unnamed_header(grid: Grid, columns: Sequence[str], header: bool | None, where: object) -> Header:
+    """Where no row names the text's column, the first full row is the header, unless it looks like data."""
     rows = {number: cells for number, (cells, _) in enumerate(grid, 1) if cells and width(cells)}
     if not rows:
         raise InputError(f"{where} has no rows")
     usual = Counter(map(width, rows.values())).most_common(1)[0][0]
     number, first = next((number, cells) for number, cells in rows.items() if width(cells) >= usual)
     if header is None:
-        header = _is_header(first, [cells for later, cells in rows.items() if later > number], where)
-    if header:
-        return _header(reading, number, grid)
-    return Header(reading, 0, [""] * max(usual, usual_length(grid)[1]))
+        names = [fold(cell) for cell in first if not is_blank(cell)]
+        from_pandas = names == [str(place) for place in range(len(names))]  # for columns with no names
+        if from_pandas or set(names) & set(STATE_NAMES) or not all(map(is_position, columns)):
+            header = True
+        elif _looks_like_data(first, [cells for later, cells in rows.items() if later > number]):
+            header = False
+        elif columns:
+            raise InputError(
+                f"{where} starts with {some(first)}, which may be a header; give --header or --no-header"
+            )
+    return Header(0, [""] * max(usual, usual_length(grid)[1])) if header is False else _header(number, first)
 
 
-def _is_header(first: list[Any], below: list[list[Any]], where: object) -> bool:
-    names = [fold(cell) for cell in first if not is_blank(cell)]
-    if names == [str(place) for place in range(len(names))] or set(names) & set(STATE_NAMES):
-        return True  # pandas writes 0, 1, ... over columns with no names
-    repeated = any(
-        not is_blank(cell) and cell == top for row in below for cell, top in zip(row, first, strict=False)
-    )
-    if repeated or any(name.lstrip("-").replace(".", "").isdecimal() for name in names):
-        return False
-    if where is None:
-        return True
-    raise InputError(
-        f"{where} starts with {some(first)}, which may be a header; give --header or --no-header"
-    )
-
-
-def _header(reading: str, number: int, grid: Grid) -> Header:
-    cells = grid[number - 1].cells or []
-    return Header(reading, number, ["" if is_blank(c) else str(c).strip() for c in cells[: width(cells)]])
+def _header(number: int, cells: list[Any]) -> Header:
+    return Header(number, ["" if is_blank(cell) else str(cell).strip() for cell in cells[: width(cells)]])

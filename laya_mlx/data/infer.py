@@ -1,20 +1,27 @@
 """Questions from a table alone: which column holds the text, and what each column of labels asks."""
 
+import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
 from typing import Any
 
-from ..errors import InputError
-from ..frames import fold, plain, some
-from ..questions import Question
-from .header import is_blank
-from .sources import whole
+from ..errors import InputError, naming
+from ..frames import fold, some
+from ..questions import MAX_OPTIONS, Question
+from .cells import whole
+from .records import has_values
 from .table import Columns, Table
-from .targets import NOUL_WORDS, label_key, listed, structured
+from .targets import as_flags, as_number, label_cell, listed, spelling, structured
 
-_YES_OR_NO = {label_key(word) for words in NOUL_WORDS for word in words}
+# Each way to say no and yes. A letter belongs to its own pair: beside T and F, an N is a third class.
+_YES_OR_NO = [({"false", "f"}, {"true", "t"}), ({"no", "n"}, {"yes", "y"}), ({"0"}, {"1"})]
+_RATING_NAME = re.compile(
+    r"rating|\bstars?\b|score|grade|level|priority|severity|urgency|satisfaction|\bnps\b"
+)
+_CLASS_NAME = re.compile(r"class|categor|topic|intent|\b(type|id|code|team|department)\b")
+_MOST_LEVELS = 11  # as in a rating from 0 to 10
+_MANY_LABELS = 250  # with more than this, and hardly a row each, a column holds ids or free text
 _LABEL_NAMES = ("label", "labels")
 _WORD = re.compile(r"[\u0e00-\u0eff\u3040-\u9fff]{2}|(?<!\S)[^\W\d_]")  # some scripts have no spaces
 _MOST_REPEATS = 50  # of a text, on average: a query comes again with each of its passages
@@ -93,60 +100,108 @@ def infer_questions(
 
 
 def _questions_of(table: Table, column: str, name: str) -> dict[str, Any]:
-    cells = []
-    for record in table:
-        if not is_blank(cell := plain(record.cells.get(column))):
-            with suppress(InputError):  # a label such as [urgent]
-                cell = structured(cell)
-            if isinstance(cell, dict):
-                raise InputError(
-                    f"{table}, row {record.number}: {column!r} holds an object; give --questions"
-                )
+    cells, class_names = [], table.source.class_names.get(column, ())
+    for record in filter(has_values, table):
+        with naming(f"{table}, row {record.number}"):
+            if isinstance(cell := structured(label_cell(record.cells.get(column), class_names)), dict):
+                raise InputError(f"{column!r} holds an object; give --questions")
+        if cell is not None:
             cells.append(cell)
-    several = _has_several(cells)
-    names = _spellings(label for cell in cells for label in (listed(cell) if several else _as_list(cell)))
-    if several:
-        return {tag: {"type": "noul", "instructions": f"Does the label {tag} apply?"} for tag in names}
-    if len(names) < 2:
-        found = f"only the label {some(names)}" if names else "no labels"
+    with naming(f"{table}, column {column!r}"):
+        if not class_names and (count := _count_flags(cells)):
+            return {f"{name}_{place}": _noul(f"{name} {place}") for place in range(1, count + 1)}
+        if _has_several(cells):
+            return {tag: _noul(tag) for tag in _distinct([tag for cell in cells for tag in listed(cell)])}
+        labels = _distinct([cell[0] if isinstance(cell, list) else cell for cell in cells])
+    if len(labels) < 2:
+        found = f"only the label {some(labels)}" if labels else "no labels"
         raise InputError(
             f"{table} has {found} under {column!r}, and a question needs two. A blank cell is no label; "
             "for a yes or no question, write both"
         )
     stems: dict[str, str] = {}
-    for label in names:  # a stray full stop would split a label's examples in two
+    for label in labels:  # a stray full stop would split a label's examples in two
         if (first := stems.setdefault(fold(label).rstrip("."), label)) != label:
             raise InputError(f"{table} has both {first!r} and {label!r} under {column!r}; spell them alike")
-    keys = set(map(label_key, names))
-    shares = all(isinstance(key, float) and 0 <= key <= 1 for key in keys)
-    if shares or keys <= _YES_OR_NO:
-        return {name: {"type": "noul", "instructions": f"Does the label {name} apply?"}}
-    return {name: {"type": "choice", "instructions": f"Which {name} is it?", "criteria": names}}
+    if _are_yes_or_no(labels) or _are_probabilities(labels):
+        return {name: _noul(name)}
+    if levels := _rating_levels(labels, name):
+        return {name: {"type": "score", "instructions": f"What is the {name}?", "criteria": levels}}
+    return {name: {"type": "choice", "instructions": f"Which {name} is it?", "criteria": labels}}
 
 
-def _as_list(cell: Any) -> list[Any]:
-    return cell if isinstance(cell, list) else [cell]
+def _noul(label: str) -> dict[str, str]:
+    return {"type": "noul", "instructions": f"Does the label {label} apply?"}
+
+
+def _count_flags(cells: list[Any]) -> int:
+    """How many flags each cell has, if they are lists such as `[1, 0, 1]` and not lists of class numbers."""
+    lists = [listed(cell) for cell in cells if cell != []]
+    longer = [items for items in lists if len(items) > 1]
+    if all(as_number(cell) is not None for cell in cells) or not all(map(as_flags, longer)):
+        return 0
+    if len(lengths := set(map(len, lists))) == 1 and longer:
+        return lengths.pop()
+    if any(len(set(map(spelling, items))) < len(items) for items in longer):
+        raise InputError(
+            f"its lists of flags are from {min(lengths)} to {max(lengths)} long; make them alike"
+        )
+    return 0
 
 
 def _has_several(cells: list[Any]) -> bool:
     """`a, b` is two labels if one of them also stands alone. Otherwise it is one label, with a comma."""
-    if any(isinstance(cell, list) for cell in cells):
-        return any(len(_as_list(cell)) != 1 for cell in cells)
-    texts = {cell for cell in cells if isinstance(cell, str) and isinstance(label_key(cell), str)}
-    groups = {text: set(map(label_key, listed(text))) for text in texts}
-    alone = {key for group in groups.values() if len(group) == 1 for key in group}
-    parts = Counter(
-        key for text, group in groups.items() if len(group) > 1 and "," not in text for key in group
-    )
-    return (
-        any(len(group) > 1 and group & alone for group in groups.values())
-        or max(parts.values(), default=0) > 1
-    )
+    if lists := [cell for cell in cells if isinstance(cell, list)]:
+        return any(len(items) != 1 for items in lists)
+    texts = {cell for cell in cells if isinstance(cell, str) and as_number(cell) is None}
+    groups = {text: set(map(spelling, listed(text))) for text in texts}
+    several = {text: group for text, group in groups.items() if len(group) > 1}
+    alone = {tag for group in groups.values() if len(group) == 1 for tag in group}
+    repeats = Counter(tag for text, group in several.items() if "," not in text for tag in group)
+    return any(group & alone for group in several.values()) or max(repeats.values(), default=0) > 1
 
 
-def _spellings(labels: Iterable[Any]) -> list[str]:
-    """Each label once, as it is most often typed, in order."""
-    typed: dict[Any, Counter[str]] = defaultdict(Counter)
+def _distinct(labels: list[Any]) -> list[str]:
+    """Each label once, as it is most often typed: numbers in order, and then words."""
+    typed: dict[str, Counter[str]] = defaultdict(Counter)
     for label, count in Counter(str(whole(label)).strip() for label in labels).items():
-        typed[label_key(label)][label] += count
-    return [typed[key].most_common(1)[0][0] for key in sorted(typed, key=lambda key: (str(type(key)), key))]
+        typed[spelling(label)][label] += count
+    numbers = {key: math.inf if (number := as_number(key)) is None else number for key in typed}
+    found = [typed[key].most_common(1)[0][0] for key in sorted(typed, key=lambda key: (numbers[key], key))]
+    too_many = len(found) > MAX_OPTIONS or (len(found) > _MANY_LABELS and len(labels) <= 2 * len(found))
+    if too_many and not all(0 <= number <= _MOST_LEVELS for number in numbers.values()):
+        raise InputError(
+            f"its {len(labels):,} labels have {len(found):,} different values, such as {some(found, 3)}, so "
+            "they look like ids or free text. Name the column of labels with --labels, or list up to "
+            f"{MAX_OPTIONS:,} labels in --questions"
+        )
+    return found
+
+
+def _are_yes_or_no(labels: list[str]) -> bool:
+    found = set(map(spelling, labels))
+    sides = [(found & no, found & yes) for no, yes in _YES_OR_NO]
+    noes, yeses = (set().union(*side) for side in zip(*sides, strict=True))
+    lone_letter = any((no | yes) & set("tfyn") and not (no and yes) for no, yes in sides)
+    return bool(noes and yeses) and noes | yeses == found and not lone_letter
+
+
+def _are_probabilities(labels: list[str]) -> bool:
+    """Numbers from 0 to 1, unless they are a few rates, such as 0%, 5% and 20%."""
+    shares = [share for label in labels if (share := as_number(label, thousands=False)) is not None]
+    if len(shares) < len(labels) or not 0 <= min(shares) <= max(shares) <= 1:
+        return False
+    return len(shares) > _MOST_LEVELS or (min(shares) < 0.5 < max(shares) and "%" not in "".join(labels))
+
+
+def _rating_levels(labels: list[str], name: str) -> list[str]:
+    """The levels of a rating. Small numbers may also stand for classes, so the column's name counts."""
+    numbers = {number for label in labels if (number := as_number(label)) is not None}
+    if len(numbers) < max(len(labels), 3) or "%" in "".join(labels):
+        return []
+    low, high, words = min(numbers), max(numbers), fold(name).replace("_", " ")
+    if _RATING_NAME.search(words):
+        is_rating = 1 < high - low < _MOST_LEVELS
+    else:
+        is_rating = numbers <= {1, 2, 3, 4, 5} and high == 5 and not _CLASS_NAME.search(words)
+    return [str(level) for level in range(math.floor(low), math.ceil(high) + 1)] if is_rating else []

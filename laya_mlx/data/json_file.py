@@ -6,8 +6,8 @@ from typing import Any
 
 from ..errors import InputError, TooLongError
 from ..files import parse_json
-from .header import is_blank
-from .records import Record, Source, decoded
+from .cells import is_blank
+from .records import Record, Source
 from .text_file import MAX_LINE, UNDECODED, TextFile
 
 MAX_COLUMNS = 20_000
@@ -23,7 +23,7 @@ def open_json(file: TextFile, by_line: bool) -> Source:
             rows = (_object(number, value) for number, value in enumerate(objects, 1))
             return (row for row in rows if row.problem or not all(map(is_blank, row.cells.values())))
         lines = ((number, raw) for number, line in enumerate(file.lines(), 1) if (raw := line.strip()))
-        return decoded((_json_line(*line) for line in lines), file)
+        return file.checked(_json_line(*line) for line in lines)
 
     names: dict[str, None] = {}
     bad = None

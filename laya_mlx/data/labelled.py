@@ -1,20 +1,20 @@
 """Open a table with its questions and their right answers, for fitting, training and evaluation."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..errors import InputError
-from ..frames import fold, some
+from ..errors import InputError, naming
+from ..frames import some
 from ..questions import Question, Questions, State, parse_questions, read_questions
 from .infer import column_like_labels, infer_questions, text_columns
-from .records import Record
+from .records import Record, has_values
 from .table import EXPECTED, Columns, Table
-from .targets import Targets
+from .targets import LabelColumn, Targets
 
 Labels = str | int | Sequence[str | int] | Mapping[Any, str | int] | None
 
@@ -73,7 +73,7 @@ def open_labelled(
         pairs = _label_pairs(table, labels)
         named: Mapping[Any, str | int]
         if asked is None and infer and (pairs or not table.questions):
-            specs, named = infer_questions(table, pairs)
+            (specs, named), first_level = infer_questions(table, pairs), None
         else:
             specs = asked if asked is not None else table.questions or _of_model(model_questions)
             named = _named_columns(pairs, specs)
@@ -196,50 +196,40 @@ def _read_rows(
     labels_required: bool,
     first_level: int | None,
 ) -> tuple[list[Example], list[int]]:
-    reader = partial(_reader, table, questions, columns, first_level)
-    readers = [reader(question) for question in questions if question.id in columns]
-    examples: list[Example] = []
-    rows = []
-    for record in table:
+    by_column: dict[str, list[Question]] = defaultdict(list)
+    for question in questions:
+        if question.id in columns:
+            by_column[columns[question.id]].append(question)
+    # In the reference runtime's evaluation lines, levels count from 0.
+    nested = {one.id: Targets(one, 0) for one in by_column.pop(EXPECTED, [])} if table.expected_ids else {}
+    readers = [
+        LabelColumn(name, own, first_level, table.source.class_names.get(name, ()))
+        for name, own in by_column.items()
+    ]
+    examples, rows = [], []
+    for record in filter(has_values, table):
         where = ""
         try:
-            example = Example(table.state(record), {})
-            expected = _expected(table, record, columns) if table.expected_ids else {}
-            for name, nested, targets in readers:
-                key, where = targets.question.id, f", column {name!r}"
-                cell = expected.get(str(key)) if nested else record.cells.get(name)
-                if (target := targets.read(cell)) is not None:
-                    example.targets[key] = target
+            state, targets = table.state(record), {}
+            for reader in readers:
+                where = f", column {reader.name!r}"
+                targets |= reader.read(record.cells.get(reader.name))
+            if nested:
+                where, expected = f", column {EXPECTED!r}", _expected(table, record, columns)
+                targets |= {key: one.read(expected.get(str(key))) for key, one in nested.items()}
         except InputError as error:
             raise InputError(f"{table}, row {record.number}{where}: {error}") from None
-        examples.append(example)
+        in_order = (question.id for question in questions if targets.get(question.id) is not None)
+        examples.append(Example(state, {key: targets[key] for key in in_order}))
         rows.append(record.number)
     if not examples:
         raise InputError(f"{table} has no rows")
     if labels_required and not any(example.targets for example in examples):
         raise InputError(f"{table} has no labels: none under {some(dict.fromkeys(columns.values()))}")
-    listing = [targets for *_, targets in readers if targets.lists]
-    if listing and not any(targets.listed for targets in listing):
-        raise InputError(
-            f"{table}: a list of labels names the nouls that are true, "
-            f"but none names {some(targets.question.id for targets in listing)}"
-        )
+    with naming(str(table)):
+        for reader in readers:
+            reader.check()
     return examples, rows
-
-
-def _reader(
-    table: Table,
-    questions: list[Question],
-    columns: Mapping[Any, str],
-    first_level: int | None,
-    question: Question,
-) -> tuple[str, bool, Targets]:
-    name = columns[question.id]
-    nested = name == EXPECTED and bool(table.expected_ids)
-    own = nested or fold(name) == fold(question.id)
-    nouls = [one.id for one in questions if one.type == "noul" and columns.get(one.id) == name]
-    tags = nouls if question.type == "noul" and not nested else []
-    return name, nested, Targets(question, 0 if nested else first_level, own, tags)
 
 
 def _expected(table: Table, record: Record, asked: Mapping[Any, str]) -> dict[str, Any]:

@@ -1,10 +1,21 @@
-"""What every kind of table comes down to."""
+"""What every format of table comes down to: column names, and a stream of records."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
 from typing import Any, NamedTuple
 
-from .text_file import UNDECODED, TextFile
+from ..errors import InputError, LayaError, needs_extra
+from .cells import Formula, is_blank, is_error
+
+
+class Row(NamedTuple):
+    """A line of a file, before it is known whether it is a title, the header or data."""
+
+    cells: list[Any] | None  # None where a quote is out of place
+    raw: str = ""  # as it was written
 
 
 class Record(NamedTuple):
@@ -22,6 +33,13 @@ class Source:
     encoding: str | None = None
     sheet: str | None = None
     header_row: int | None = None  # 0 if a header could be there and is not
+    class_names: dict[str, list[str]] = field(default_factory=dict)  # for columns of class numbers
+
+
+def has_values(record: Record) -> bool:
+    """False for a row of only failed or uncomputed formulas, as when they were filled too far down."""
+    empty = (is_blank(cell) or is_error(cell) or isinstance(cell, Formula) for cell in record.cells.values())
+    return bool(record.problem) or not all(empty)
 
 
 def unique_names(headings: Sequence[str]) -> list[str]:
@@ -34,9 +52,37 @@ def unique_names(headings: Sequence[str]) -> list[str]:
     return list(names)
 
 
-def decoded(records: Iterator[Record], file: TextFile) -> Iterator[Record]:
-    for record in records:
-        if record.raw.isascii() or not UNDECODED.search(record.raw):
-            yield record
-        else:
-            yield Record(record.number, {}, file.undecodable, UNDECODED.sub("\ufffd", record.raw))
+def width(cells: Sequence[Any]) -> int:
+    """How many cells there are, up to the last that holds something."""
+    count = len(cells)
+    while count and is_blank(cells[count - 1]):
+        count -= 1
+    return count
+
+
+def to_records(rows: Iterable[Row], headings: list[str], skip: int = 0) -> Iterator[Record]:
+    """The rows after the first `skip`, with their cells under the columns' names."""
+    names = unique_names(headings)
+    blanks = [""] * len(names)
+    for number, (cells, raw) in enumerate(islice(rows, skip, None), skip + 1):
+        if cells is None:
+            yield Record(number, {}, 'a quote is out of place; inside quotes, write " as ""', raw)
+        elif (used := width(cells)) > len(names):
+            problem = (
+                f"it has {used} cells under {len(names)} column names; text with a separator needs quotes"
+            )
+            yield Record(number, {}, problem, raw)
+        elif used:
+            yield Record(number, dict(zip(names, cells + blanks, strict=False)), None, raw)
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Name the file in whatever an optional library raises, and the extra if the library is missing."""
+    try:
+        with needs_extra("tables"):
+            yield
+    except LayaError:
+        raise
+    except Exception as error:
+        raise InputError(f"cannot read {path}: {error}") from None

@@ -8,19 +8,23 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
-from itertools import islice
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from ..errors import InputError
+from ..errors import InputError, MissingColumnError
 from ..files import parse_json
-from ..frames import collected, fold, is_frame, some, state_column
+from ..frames import collected, fold, frame_rows, is_frame, some, state_column
 from ..questions import State, parse_questions
 from ..text import state_text
-from .header import SAMPLE_ROWS, is_blank, is_position
-from .records import Record, unique_names
-from .sources import open_file, open_frame, whole
+from .cells import Formula, is_blank, is_error, whole
+from .delimited import open_delimited
+from .header import first_rows, is_position
+from .json_file import open_json
+from .parquet import PARQUET, open_parquet
+from .records import Record, Row, Source, to_records, unique_names
+from .spreadsheet import SPREADSHEETS, open_spreadsheet
+from .text_file import TextFile
 
 Columns = str | int | Sequence[str | int] | None
 
@@ -53,9 +57,9 @@ class Table:
         self.frame = collected(source) if is_frame(source) else None
         self.path = Path(source).expanduser() if isinstance(source, str | PathLike) else None
         if self.path:
-            self.name, self.source = str(source), open_file(self.path, wanted, encoding, sheet, header)
+            self.name, self.source = str(source), _open_file(self.path, wanted, encoding, sheet, header)
         elif self.frame is not None:
-            self.name, self.source = "the DataFrame", open_frame(self.frame)
+            self.name, self.source = "the DataFrame", _open_frame(self.frame)
         else:
             raise InputError(f"a table is a file's path or a DataFrame, not a {type(source).__name__}")
         self._warned = False
@@ -78,7 +82,7 @@ class Table:
     @cached_property
     def sample(self) -> dict[str, list[Any]]:
         """Each column's cells in the first rows, without the blank ones."""
-        records = list(islice(self, SAMPLE_ROWS))
+        records = first_rows(self)
         return {
             name: [cell for record in records if not is_blank(cell := record.cells.get(name))]
             for name in self.columns
@@ -95,8 +99,9 @@ class Table:
             raise
 
     def _remedy(self, flag: str) -> str:
-        grid = self.source.header_row is not None
-        return f"Name one with {flag}" + ", or give its number if the file has no header" * grid
+        if self.source.header_row is None:
+            return f"Name one with {flag}"
+        return f"Name one with {flag}, or give its number if the file has no header"
 
     def find(self, name: Any, by_number: bool = False) -> str | None:
         """The table's own spelling of a column's name."""
@@ -118,8 +123,8 @@ class Table:
         """A column that the user asked for with `flag`, by name or by number."""
         if found := self.find(name, by_number=True):
             return found
-        raise InputError(
-            f"{self} has no column {name!r}; its columns are {some(self.columns)}. {self._remedy(flag)}"
+        raise MissingColumnError(
+            f"{self} has no column {name!r}; its columns are {some(self.columns)}", self._remedy(flag)
         )
 
     def label_column(self, name: Any, flag: str) -> str:
@@ -136,10 +141,10 @@ class Table:
 
     def describe(self) -> str:
         """What is read, for a command to say before its work."""
-        source = self.source
+        source, encoding = self.source, self.source.encoding or ""
         notes = [
             f"sheet {source.sheet!r}" if source.sheet else "",
-            "Windows-1252" if source.encoding == "cp1252" else "",
+            re.sub("^cp(?=125)", "Windows-", encoding) if not encoding.startswith("utf") else "",
             "no header" if source.header_row == 0 else "",
             f"header in row {source.header_row}" if (source.header_row or 0) > 1 else "",
         ]
@@ -170,7 +175,7 @@ class Table:
         """A row's state, or an InputError that says why it has none."""
         if record.problem:
             raise InputError(record.problem)
-        parts = {name: _state_part(record.cells.get(name)) for name in self.state_columns}
+        parts = {name: _state_part(record.cells.get(name), name) for name in self.state_columns}
         if all(part == "" for part in parts.values()):
             raise InputError(f"the column {' and '.join(map(repr, parts))} is empty")
         state = parts if len(parts) > 1 else parts[self.state_columns[0]]
@@ -218,13 +223,43 @@ class Table:
         return {key: value for key, value in cell.items() if value is not None} if type(cell) is dict else {}
 
 
+def _open_file(
+    path: Path, columns: Sequence[str], encoding: str | None, sheet: str | int | None, header: bool | None
+) -> Source:
+    if not path.is_file():
+        raise InputError(f"{path} is not a file")
+    suffix = path.suffix.lower()
+    if suffix in SPREADSHEETS:
+        return open_spreadsheet(path, columns, sheet, header)
+    if sheet is not None:
+        raise InputError(f"--sheet is for spreadsheets, and {path} is not one")
+    if suffix in PARQUET:
+        return open_parquet(path)
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    if suffix in (*SPREADSHEETS, *PARQUET, ".numbers", ".zip", ".bz2", ".xz", ".zst", ".tar", ".feather"):
+        raise InputError(f"cannot read {path}; unpack it, or save it as CSV, .xlsx or .parquet")
+    file = TextFile(path, encoding)
+    if suffix in (".jsonl", ".ndjson", ".json"):
+        return open_json(file, by_line=suffix != ".json")
+    return open_delimited(file, columns, header, plain_text=suffix == ".txt")
+
+
+def _open_frame(frame: Any) -> Source:
+    headings = [str(name) for name in frame.columns]
+    return Source(headings, lambda: to_records(map(Row, frame_rows(frame)), headings))
+
+
 def _wording(key: str, spec: Any) -> tuple[str, str]:
     """The order of a question's keys does not count; that of its options does."""
     return key, json.dumps(sorted(spec.items()) if isinstance(spec, dict) else spec, default=str)
 
 
-def _state_part(cell: Any) -> Any:
+def _state_part(cell: Any, column: str) -> Any:
     """Cells that look the same in a spreadsheet get the same answer."""
+    if isinstance(cell, Formula):
+        raise InputError(cell.problem())
+    if is_error(cell):
+        raise InputError(f"the column {column!r} holds the error {cell}")
     if isinstance(cell, dict | list):
         return cell
     if cell is None or cell != cell:  # Python writes a missing value to JSON as NaN

@@ -1,6 +1,7 @@
 """Tables as pandas, Polars and spreadsheets write them, and the flags that settle what is ambiguous."""
 
 import datetime
+import io
 import json
 import sys
 
@@ -29,7 +30,8 @@ WRITERS = {
     "pandas.csv.gz": FULL.to_csv,
     "pandas.xlsx": FULL.to_excel,
     "lower.xlsx": lambda path: FRAME.to_excel(path, startrow=3, startcol=2, index=False, engine="openpyxl"),
-    "pandas.ods": lambda path: FRAME.to_excel(path, index=False),
+    "pandas.ods": lambda path: FRAME.to_excel(path, index=False, engine="odf"),
+    "misnamed.ods": lambda path: path.write_bytes(FULL.to_excel(file := io.BytesIO()) or file.getvalue()),
     "pandas.parquet": FRAME.astype({"team": "category"}).to_parquet,
     "default.json": FULL.to_json,
     "by-id.json": FULL.set_axis(["a", "b"]).to_json,

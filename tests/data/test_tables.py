@@ -1,6 +1,5 @@
 import csv
 import gzip
-import io
 import json
 
 import numpy as np
@@ -10,6 +9,7 @@ from hypothesis import strategies as st
 
 from laya_mlx import InputError, TooLongError
 from laya_mlx.data import text_file
+from laya_mlx.data.delimited import delimited
 from laya_mlx.data.labelled import read_examples
 from laya_mlx.data.table import Table
 from laya_mlx.questions import parse_questions
@@ -66,15 +66,15 @@ def test_every_way_of_saving_gives_the_same_examples(tmp_path, name):
     assert examples[0].targets["team"].dtype == np.float32
 
 
-@given(st.lists(st.lists(st.text("a ,;\t\"'\r\n|é"), min_size=2, max_size=2)), st.sampled_from(",;\t|"))
+@given(st.lists(st.lists(st.text("a ,;\t\"'\r\n|é=-1"), min_size=2, max_size=2)), st.sampled_from(",;\t|"))
 def test_cells_survive_any_separator(tmp_path_factory, rows, separator):
     # In TSV, a quoted cell with a tab and a line end can be just what two unquoted rows look like.
     assume(
         separator != "\t" or not any("\t" in "".join(row) and set("\r\n") & set("".join(row)) for row in rows)
     )
     rows = [[str(number), *row] for number, row in enumerate(rows)]
-    csv.writer(text := io.StringIO(), delimiter=separator).writerows([["id", "text", "note"], *rows])
-    table = Table(save(tmp_path_factory.mktemp("table"), text.getvalue()))
+    content = delimited([["id", "text", "note"], *rows], separator)
+    table = Table(save(tmp_path_factory.mktemp("table"), content))
     assert [list(record.cells.values()) for record in table] == rows
 
 
@@ -93,8 +93,6 @@ def test_cells_survive_any_separator(tmp_path_factory, rows, separator):
         ("a.csv", CLEAN.replace("an error", '"an error'), "row 3: a quote is out of place"),
         ("a.csv", CLEAN.replace("an error", " "), "row 3: the column 'text' is empty"),
         ("a.csv", CLEAN.encode().replace(b"an", b"\xe9"), "row 3: it is not UTF-8; .* --encoding"),
-        ("a.csv", "text\nМоя карта украдена\n".encode("cp1251"), "--encoding Windows-1251"),
-        ("a.csv", "text\n我的卡被偷了\n".encode("gbk"), "--encoding GB"),
         ("a.csv.gz", gzip.compress(CLEAN.encode(), mtime=0)[:-9], "is damaged"),
         ("a.parquet", CLEAN, "cannot read .*a.parquet"),
         ("a.zip", CLEAN, "unpack it"),
@@ -163,6 +161,15 @@ STARS = {"type": "score", "criteria": [1, 2, 3]}
         (QUESTIONS["urgency"], {"0": 0.33, "today": 0.33, "2": 0.33}, [1 / 3] * 3),
         ({"type": "choice", "criteria": ["us", "US"]}, "US", [0, 1]),
         ({"type": "choice", "criteria": ["007", "008"]}, 8, [0, 1]),
+        ({"type": "choice", "criteria": ["3.1", "3.10"]}, " 3.10", [0, 1]),
+        ({"type": "choice", "criteria": ["3.2", "3.10"]}, 3.1, [0, 1]),
+        ({"type": "choice", "criteria": ["1", "1,000"]}, 1000, [0, 1]),
+        ({"type": "choice", "criteria": ["5%", "7%"]}, 0.07, [0, 1]),
+        ({"type": "choice", "criteria": [1, 2]}, "2,00", [0, 1]),
+        ({"type": "choice", "criteria": ["maybe", "true"]}, "TRUE", [0, 1]),
+        (QUESTIONS["team"], "[0, 1, 0]", [0, 1, 0]),
+        (NOUL, "0,125", [0.875, 0.125]),
+        (NOUL, [1, 0, 1, 1], [0.25, 0.75]),
         (STARS, 1, [1, 0, 0]),
         (QUESTIONS["urgency"], 1.25, [0, 0.75, 0.25]),
         (RATING, "2 Stars", [0, 1, 0, 0, 0]),
@@ -193,6 +200,10 @@ def test_labels(tmp_path, question, cell, expected):
         (QUESTIONS["urgency"], 3, "unknown label '3'.*--first-level 1"),
         (QUESTIONS["team"], ["billing", "tecnical"], "did you mean 'technical'"),
         (STARS, 0, "unknown label '0'"),
+        ({"type": "choice", "criteria": ["3.1", "3.2"]}, "3.10", "unknown label '3.10'"),
+        ({"type": "choice", "criteria": ["10", "20"]}, "010", "unknown label '010'"),
+        ({"type": "choice", "criteria": ["1", "2"]}, "1,000", "unknown label '1,000'"),
+        ({"type": "choice", "criteria": ["1,000", "2"]}, 1, "unknown label '1'"),
         ({"type": "choice", "criteria": ["us", "US"]}, "Us", "could be any of 'us', 'US'"),
     ],
 )
@@ -203,7 +214,7 @@ def test_doubtful_labels_are_refused(tmp_path, question, cell, message):
 
 def test_long_cells_are_read_and_endless_lines_refused(tmp_path, monkeypatch):
     path = save(tmp_path, "id,text\n1," + "a" * 200_000)
-    assert len(next(iter(Table(path))).cells["text"]) == 200_000
+    assert len(next(iter(Table(path))).cells["text"]) == 200_000 > csv.field_size_limit()
     monkeypatch.setattr(text_file, "MAX_LINE", 1000)
     with pytest.raises(TooLongError, match="over 1,000 characters"):
         list(Table(path))
@@ -213,3 +224,45 @@ def test_banking77_reads_as_the_csv_module_reads_it(shared):
     path = shared / "data" / "banking77" / "train.csv"
     with path.open(newline="", encoding="utf-8") as file:
         assert [record.cells for record in Table(path)] == list(csv.DictReader(file))
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("Моя карта украдена", "cp1251"),
+        ("我的卡被偷了", "gb18030"),
+        ("Dlaczego pobrano opłatę dwa razy? Chcę zamknąć konto", "cp1250"),
+        ("Müller lost his card again", "cp1252"),
+        ("Is it naïve to ask for a refund à la carte?", "cp1252"),
+    ],
+)
+def test_a_code_page_is_recognised(tmp_path, text, encoding):
+    table = Table(save(tmp_path, f"text\n{text}\n".encode(encoding)))
+    assert (next(iter(table)).cells["text"], table.source.encoding) == (text, encoding)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "id,message,channel\n1,refund me,mail\n\n3,cannot log in,text\n4,bill is wrong,mail",
+        "message,channel\n\ncannot log in,text\nbill is wrong,live chat",
+        "message,channel\nrefund me,mail\n\nhello,text\nbye,mail",
+        "id,,channel\n1,,mail\n2,cannot log in,text\n3,bill is wrong,mail",
+    ],
+)
+def test_a_row_that_says_text_is_not_taken_for_the_header(tmp_path, content):
+    with pytest.raises(InputError, match="no column 'text' or 'state'.*'channel'.*--column"):
+        Table(save(tmp_path, content))
+
+
+@pytest.mark.parametrize("separator", "\t,;|")
+def test_the_separator_is_found_without_a_known_column(tmp_path, separator):
+    mails = [
+        "Hi,\nmy card, it is lost.\nThanks, Ann",
+        "Dear team,\nrefund; now",
+        "cat a | wc",
+        "Hello, where?",
+    ]
+    content = delimited([["message", "tags"], *([mail, "a;b"] for mail in mails * 5)], separator)
+    table = Table(save(tmp_path, content), 1, header=True)
+    assert [table.state(record) for record in table] == mails * 5
