@@ -1,8 +1,10 @@
 FROM python:3.11-slim-bookworm
 
+# A model's folder opens only for its owner, so to mount one, give the container that owner's id.
+ARG UID=1000
 COPY . /src
 RUN pip install --no-cache-dir "/src[serve]" \
-    && useradd --uid 1000 --create-home laya \
+    && useradd --non-unique --uid "$UID" --create-home laya \
     && install -d -o laya -m 700 /data
 
 USER laya

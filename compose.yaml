@@ -1,6 +1,9 @@
 services:
   laya:
-    build: .
+    build:
+      context: .
+      args:
+        UID: ${MODELS_OWNER:-1000}
     ports:
       - "127.0.0.1:8000:8000"
     environment:
@@ -9,6 +12,7 @@ services:
       LAYA_LOG: /data/decisions.db
     volumes:
       - data:/data
+      - ${MODELS_FOLDER:-models}:/models:ro
     restart: unless-stopped
     stop_grace_period: 60s
     cap_drop: [ALL]
@@ -16,3 +20,4 @@ services:
 
 volumes:
   data:
+  models:

@@ -44,7 +44,7 @@ def _setting(flag: str, text: str, **more: Any) -> Any:
 @_setting("--models", "With no --model, the Router's checkpoints, each NAME or NAME=FOLDER.", metavar="LIST")
 @_setting("--default-model", "The Router's choice for a state with no words.", metavar="NAME")
 @_setting("--auto-task", "Route known workflows to typed-decisions.", is_flag=True)
-@_setting("--jev-strict", "Leave the x_ fields out of Jev responses.", is_flag=True)
+@_setting("--jev-strict", "Leave the x_ fields out of replies.", is_flag=True)
 @_setting("--log", "Record every decision in this SQLite file.", metavar="FILE")
 @_setting("--log-states", "Keep the states there too, for replay and distill.", is_flag=True)
 @_setting("--max-concurrent", "Requests accepted at once; more get 503.", type=click.IntRange(1))
@@ -52,7 +52,7 @@ def _setting(flag: str, text: str, **more: Any) -> Any:
 @_setting("--max-work", "Characters in a request's states, times its questions.", type=click.IntRange(1))
 @_setting(
     "--upload-seconds",
-    "Time for a body to arrive, or a reply to move.",
+    "Time for a body to arrive, or a client to read on.",
     type=click.FloatRange(0, min_open=True),
 )
 @_setting("--root-path", "The prefix that a reverse proxy strips.", metavar="PATH")
@@ -70,9 +70,9 @@ def _setting(flag: str, text: str, **more: Any) -> Any:
     help="Print a service file for the other flags, and exit.",
 )
 def command(model: ModelFlags, api_key_file: str | None, print_service: str | None, **given: Any) -> None:
-    """Serve the Jev API, the abmind sidecar and a playground on this machine.
+    """Serve Jev's and OpenAI's decision APIs, a gate for agents and a playground on this machine.
 
-    Each flag is also a variable: LAYA_PORT for --port, and so on.
+    Each flag is also a variable: LAYA_PORT for --port, and so on. SIGHUP loads the models again.
 
     \b
     Examples:

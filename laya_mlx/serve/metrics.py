@@ -1,5 +1,7 @@
 """What `/metrics` reports. No label comes from a request, so their number is fixed."""
 
+from functools import cache
+
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
 from ..types import Result
@@ -25,15 +27,16 @@ class Metrics:
         self.tokens = Counter("laya_input_tokens", "Tokens read.", ["model"], registry=registry)
         self.in_flight = Gauge("laya_requests_in_flight", "Accepted and not yet answered.", registry=registry)
         self.ready = Gauge("laya_ready", "1 once the models are warm.", registry=registry)
+        self._labelled = cache(lambda metric, *labels: metric.labels(*labels))  # finding one is the slow part
 
     def count_request(self, route: str, status: int, seconds: float) -> None:
-        self.requests.labels(route, status).inc()
-        self.seconds.labels(route).observe(seconds)
+        self._labelled(self.requests, route, status).inc()
+        self._labelled(self.seconds, route).observe(seconds)
 
     def count_result(self, name: str, result: Result) -> None:
         """`name` is the model that was asked."""
         answers = result["answers"].values()
-        self.decisions.labels(name).inc()
-        self.answers.labels(name).inc(len(answers))
-        self.passed_on.labels(name).inc(sum(answer.get("model", name) != name for answer in answers))
-        self.tokens.labels(name).inc(result["usage"]["input_tokens"])
+        self._labelled(self.decisions, name).inc()
+        self._labelled(self.answers, name).inc(len(answers))
+        self._labelled(self.passed_on, name).inc(sum(answer.get("model", name) != name for answer in answers))
+        self._labelled(self.tokens, name).inc(result["usage"]["input_tokens"])

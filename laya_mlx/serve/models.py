@@ -1,6 +1,5 @@
 """The checkpoints that a server holds. All are loaded together, so that no request can load another."""
 
-import json
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -46,10 +45,8 @@ class Models:
         self.routed = not model
         self.general = "fallback" in keywords or not all(agent.questions for agent in self.agents.values())
         self.digests = {name: agent.digest for name, agent in self.agents.items()}
-        # Each model's own questions, by their JSON. A request that repeats them needs no checking.
-        self.known = {
-            json.dumps(one.questions): one.questions for one in self.agents.values() if one.questions
-        }
+        # Each model's own questions, by their `repr`, which unlike `==` minds their order.
+        self.known = {repr(one.questions): one.questions for one in self.agents.values() if one.questions}
         for agent in self.agents.values():
             agent.predict(_WARM_UP, agent.questions or {"ready": {"type": "noul", "instructions": _WARM_UP}})
 

@@ -43,6 +43,8 @@ class Refusal(LayaError):
                 return error
             case TooLongError():  # Jev's clients match this name, and shrink the state
                 return cls(400, "max_tokens_exceeded", str(error))
+            case RecursionError():
+                return cls.of(TooLongError("the body is nested too deeply"))
             case UnknownQuestionError():
                 problem = {"loc": ["body", "questions"], "msg": str(error), "type": "unknown_question"}
                 return cls(422, "unknown_question", str(error), [problem])

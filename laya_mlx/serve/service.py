@@ -1,7 +1,6 @@
 """From a request to its reply: read it, admit or refuse it, and run it while its client listens."""
 
 import asyncio
-import json
 from collections.abc import Awaitable
 from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import replace
@@ -26,6 +25,7 @@ from .settings import Settings
 T = TypeVar("T")
 # In bytes of a body, or characters of work. A small job takes less time than handing it to a thread would.
 _SMALL, _LARGE = 2**13, 2**16
+_FEW_ANSWERS = 16
 
 
 class Service:
@@ -67,7 +67,8 @@ class Service:
         if call.options.max_len or call.options.head_max_len:
             work *= 64  # rows of a chosen size can multiply a short request's work many times over
         steps = self._steps(call, models, claim, request.state.id)
-        on_loop = work < _SMALL and not self.log  # the log waits for the disk
+        small = work < _SMALL and len(call.states) * len(call.questions) <= _FEW_ANSWERS
+        on_loop = small and not self.log  # the log waits for the disk
         response = await _while_connected(request, arun(steps, on_loop, self._pool(work)))
         claim.release(self.budgets.places)  # the rest stands for the reply, until that has left
         return response
@@ -105,7 +106,7 @@ class Service:
         return await _while_connected(request, asyncio.wrap_future(self._pool(size).submit(parse)))
 
     def _work(self, call: Call) -> int:
-        wording = len(json.dumps(call.questions, ensure_ascii=False))
+        wording = len(repr(call.questions))
         work = sum(len(state_text(state)) * len(call.questions) + wording for state in call.states)
         if work > self.settings.max_work:
             raise TooLongError(

@@ -98,9 +98,9 @@ class Ask(Body):
 
     @classmethod
     def read(cls, value: Any, known: Mapping[str, Any]) -> tuple[Self, dict[str, Any] | None]:
-        """The request, and its questions for the library. Those `known` by their JSON pass unchecked."""
+        """The request, and its questions for the library. Those that are `known` pass unchecked."""
         given = value.get("questions") if isinstance(value, dict) else None
-        if own := known and given and known.get(json.dumps(given)):
+        if own := known and given and known.get(repr(given)):
             value = value | {"questions": None}
         ask = cls.check(value)
         if value.get("assets"):
