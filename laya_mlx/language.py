@@ -79,6 +79,12 @@ def is_english(state: State) -> bool:
     return detect_language(state)["is_english"]
 
 
+def english_odds(text: str) -> float:
+    """The probability of English over that of the likeliest language. A text with no words gets 1."""
+    words = " ".join(_passages(text))
+    return _guess(words).english_odds if words else 1.0
+
+
 def _strings(value: Any) -> Iterator[str]:
     if isinstance(value, str):
         yield value
