@@ -1,6 +1,7 @@
-"""What release 1.0.0 documented still runs, and what it stored still opens.
+"""The programs in the manual of 2.1.0 still run, and what earlier releases stored still opens.
 
-That release wrote everything in `release_1/`. Its half-finished labelling jobs are in test_label.py.
+Release 1.0.0 wrote everything in `release_1/`, and 2.1.0 everything in `release_2/`. Never edit those.
+Half-finished jobs are tested in `labelling/` and `training/`, and the playground's storage in `serve/`.
 """
 
 import shutil
@@ -13,16 +14,13 @@ from laya_mlx.log import DecisionLog, read_log
 from laya_mlx.pipeline.answers import answer_probabilities
 from tests.support.manual import assert_real_flags, fenced
 
-STORED = Path(__file__).parent / "release_1"
-PAGES = dict(
-    part.split("\n", 1)
-    for part in (STORED.with_name("release_2") / "examples.md").read_text().split("\n## ")[1:]
-)
+RELEASE_1, RELEASE_2 = (Path(__file__).parent / f"release_{number}" for number in (1, 2))
+PAGES = dict(part.split("\n", 1) for part in (RELEASE_2 / "examples.md").read_text().split("\n## ")[1:])
 
 
 @pytest.mark.parametrize("name", PAGES)
 @pytest.mark.filterwarnings("ignore:.*temperature limit")
-def test_its_examples_run(name, published, tmp_path, capsys):
+def test_the_examples_of_2_1_run(name, published, tmp_path, capsys):
     (page := tmp_path / name).write_text(PAGES[name])
     names = {"__name__": "example"}
     for code in fenced(page, "python"):
@@ -31,9 +29,9 @@ def test_its_examples_run(name, published, tmp_path, capsys):
     assert_real_flags(page)
 
 
-def test_its_checkpoint_and_calibration_give_the_answers_in_its_log(tmp_path):
-    log = shutil.copy(STORED / "decisions.db", tmp_path)
-    agent = laya_mlx.load(STORED / "8-bit", "cpu", calibration=STORED / "calibration.json")
+def test_a_1_0_checkpoint_and_calibration_give_the_answers_in_its_log(tmp_path):
+    log = shutil.copy(RELEASE_1 / "decisions.db", tmp_path)
+    agent = laya_mlx.load(RELEASE_1 / "8-bit", "cpu", calibration=RELEASE_1 / "calibration.json")
     stored = list(read_log(log))
     assert [one.state for one in stored] == [
         "My card was charged twice",
@@ -46,7 +44,19 @@ def test_its_checkpoint_and_calibration_give_the_answers_in_its_log(tmp_path):
     assert list(read_log(log))[:2] == stored and len(list(read_log(log))) == 4
 
 
-def test_its_starter_gives_the_answer_that_its_readme_showed():
-    starter = laya_mlx.load(STORED / "starter", "cpu")
+def test_the_1_0_starter_gives_the_answer_that_its_readme_showed():
+    starter = laya_mlx.load(RELEASE_1 / "starter", "cpu")
     intent = starter.predict("Someone stole my card last night", starter.questions)["answers"]["intent"]
     assert intent["probabilities"]["lost_or_stolen_card"] == pytest.approx(0.841, abs=5e-4)
+
+
+def test_a_2_1_fitted_model_and_calibration_give_the_answers_in_its_log(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(RELEASE_2, tmp_path / "stored"))
+    stored = list(read_log("decisions.db"))
+    assert [one.loaded_with for one in stored] == [{}] * 3 + [{"calibration": "calibration.json"}] * 3
+    for decision in stored:
+        agent = laya_mlx.load(decision.model, "cpu", **decision.loaded_with)
+        answers = agent.predict(decision.state, agent.questions)["answers"]
+        for key, then in decision.answers.items():
+            assert answer_probabilities(answers[key]) == pytest.approx(answer_probabilities(then), abs=2e-4)
+            assert answers[key]["abstention"] == then["abstention"]

@@ -1,4 +1,3 @@
-import functools
 import json
 import shlex
 import sys
@@ -12,19 +11,16 @@ import click
 
 from ..errors import InputError
 from ..frames import some
-from ..log.replay import Outcome, outcome, replay
-from ..log.store import Decision, read_log
-from ..pipeline.answers import answer_value
-from ..pipeline.prose import is_all_text
-from ..questions import read_questions
+from ..log.replay import Outcome, ReplayModels, outcome, replay
+from ..log.store import Decision, read_log, with_states
+from ..questions import Questions, read_questions
 from ..text import escape_terminal
 from .shared import ModelFlags, model_flags, questions_flag
 
 if TYPE_CHECKING:
-    from ..agent import Agent
+    from ..log.compare import Tally
+    from ..log.review import ToLabel
 
-_NO_STATES = "serve with --log-states, or use DecisionLog(path, states=True)"
-_SAMPLE = "fill in a table from `log export --as sample`, and keep it out of `fit`"
 _UNCHECKED = "These labels are the model's own answers, unchecked. For a table to label, export --as review."
 
 
@@ -100,64 +96,45 @@ def export(
     overwrite: bool,
 ) -> None:
     """Write decisions as JSON Lines, or as the output's name says: .json, .csv, .tsv, .xlsx or .parquet."""
-    from ..log.export import json_lines, write_rows
+    from ..data.write import json_lines
+    from ..log.export import examples, write_rows
+    from ..log.review import to_label
 
     if (earlier and shape != "review") or (count and shape not in ("review", "sample")):
         raise click.UsageError("--with needs --as review, and --rows needs --as review or --as sample")
     if output and output.resolve() == file.expanduser().resolve():
         raise InputError("--output names the log itself; give another file")
     decisions = read_log(file, since, last)
+    rows: Iterable[dict[str, Any]]
     if shape in ("review", "sample"):
-        rows, note = _to_label(decisions, shape, count or 100, earlier, output)
+        as_text = output is not None and output.suffix.lower() in (".csv", ".tsv", ".xlsx", ".parquet")
+        table = to_label(decisions, shape, count or 100, earlier, as_text)
+        rows, notes = table.rows, list(_next_steps(table, shape, earlier, output))
     else:
-        rows = map(vars, decisions) if shape == "records" else _examples(decisions, shape == "labels")
-        note = _UNCHECKED * (shape == "labels")
+        rows = map(vars, decisions) if shape == "records" else examples(decisions, shape == "labels")
+        notes = [_UNCHECKED] if shape == "labels" else []
     if output:
         write_rows(rows, output, overwrite)
     else:
-        sys.stdout.buffer.writelines(json_lines(rows))
-    for line in note.splitlines():
-        _show(line, err=True)
+        sys.stdout.buffer.writelines(json_lines([row]) for row in rows)
+    for note in notes:
+        _show(note, err=True)
 
 
-def _to_label(
-    decisions: Iterable[Decision], shape: str, count: int, earlier: Path | None, output: Path | None
-) -> tuple[Iterable[dict[str, Any]], str]:
-    """The table's rows, and what to do with it."""
-    from ..log import review
-
-    if not (found := review.candidates(_with_states(decisions))):
-        raise InputError("there are no decisions to export")
-    keys = list(dict.fromkeys(key for one in found for key in one.guesses))
-    known = review.earlier_examples(earlier, keys) if earlier else []
-    name = shlex.quote(str(output or "FILE"))
-    pool = [one for one in found if review.held_out(one) == (shape == "sample")]
+def _next_steps(table: "ToLabel", shape: str, earlier: Path | None, output: Path | None) -> Iterator[str]:
+    added = f", and added {len(table.rows) - table.chosen:,} labelled rows from {earlier}" if earlier else ""
+    chosen = f"{table.chosen:,} of {table.texts:,} different texts"
+    yield f"Chose {chosen} (one in five is kept for samples){added}."
+    name = str(output or "FILE")
     if shape == "review":
-        chosen = review.most_worth_labelling(pool, count, (row["text"] for row in known))
-        step = f"fit {name} {shlex.join(word for key in keys for word in ('--labels', key))} --output NEW"
+        flags = [word for key in table.question_ids for word in ("--labels", key)]
+        step = ["fit", name, *flags, "--output", "NEW"]
     else:
-        chosen, step = review.at_random(pool, count), f"log replay LOG --model NEW --labels {name}"
-    note = f"Chose {len(chosen):,} of {len(found):,} different texts (one in five is kept for samples)"
-    if not chosen:
-        raise InputError(f"none of the log's {len(found):,} different texts is left for a {shape}; log more")
-    note += f", and added {len(known):,} labelled rows from {earlier}" if earlier else ""
-    note += f".\nFill in {some(keys)}; a row left blank is not used. Then: laya-mlx {step}"
-    as_prose = output is not None and output.suffix.lower() in (".csv", ".tsv", ".xlsx", ".parquet")
-    if as_prose and not all(is_all_text(one.state) for one in chosen):
-        note += "\nThe table has only the states' strings. If their numbers matter too, write .jsonl."
-    return review.table_rows(chosen, keys, known, as_prose), note
-
-
-def _examples(decisions: Iterable[Decision], labelled: bool) -> Iterator[dict[str, Any]]:
-    for one in _with_states(decisions):
-        labels = {
-            key: answer_value(found)
-            for key, found in one.answers.items()
-            if labelled and not (found.get("low_confidence") or found.get("out_of_scope"))
-        }
-        if "state" in labels:
-            raise InputError("a question is named 'state', as is the text's column; export --as states")
-        yield {"state": one.state, **labels}
+        step = ["log", "replay", "LOG", "--model", "NEW", "--labels", name]
+    yield f"Fill in {some(table.question_ids)}; a row left blank is not used."
+    yield f"Then: laya-mlx {shlex.join(step)}"
+    if table.lost_values:
+        yield "The table has only the states' strings. If their numbers matter too, write .jsonl."
 
 
 @command.command("replay")
@@ -187,46 +164,34 @@ def replay_decisions(
 
     Whatever you do not give stays as it was logged. A threshold alone needs no model and no stored states.
     """
-    asks = bool(questions or model.model or model.keywords)
-    if not asks and min_confidence is None:
+    from ..log.compare import Labels, tally, without_training_rows
+
+    asks_again = bool(questions or model.model or model.keywords)
+    if not asks_again and min_confidence is None:
         raise click.UsageError("say what to change: --questions, --min-confidence or --model")
-
-    @functools.cache
-    def load(name: str, **logged: Any) -> "Agent":
-        from ..agent import Agent
-
-        return Agent(name, **logged | model.keywords)
-
-    asked = read_questions(questions) if questions else None
+    given = read_questions(questions) if questions else None
+    table, models = Labels(labels) if labels else None, ReplayModels(model.model, model.keywords)
     decisions: Iterable[Decision] = read_log(file, since, last)
-    if labels:
-        from ..log.compare import Labels
-
-        table = Labels(labels)
+    if table:
         decisions = table.decisions(decisions, whole_log=not (since or last))
-    if asks:
-        decisions = _with_states(decisions)
-    if labels and model.model:
-        decisions = _unseen(list(decisions), load(model.model))
 
-    def questions_for(one: Decision) -> dict[str, Any]:
-        """Fitting again can reword a question and add labels, so another fitted model is asked its own."""
-        agent = load(model.model) if model.model and model.model != one.model else None
-        own = agent.cfg["questions"] if agent and agent.checkpoint.config.fitted else {}
-        shared = {key: own[key] for key in one.questions if key in own}
-        return asked or (shared if shared and not model.fallback else one.questions | shared)
+    def asked(one: Decision) -> Questions:
+        return given or (models.questions(one) if asks_again else one.questions)
 
-    def runner_for(one: Decision) -> "Agent":
-        if model.model:
-            return load(model.model)
-        logged = one.options.get("load", {})
-        return load(one.model.removesuffix(f"/{logged.get('subfolder', '')}"), **logged)
+    if not asks_again:
+        outcomes = replay(decisions, min_confidence=min_confidence)
+    else:
+        decisions = with_states(decisions)
+        if table and model.model and (decisions := list(decisions)):
+            decisions = without_training_rows(decisions, models.agent(decisions[0]))
+        outcomes = replay(decisions, models.agent, asked, min_confidence)
 
-    outcomes = replay(
-        decisions, runner_for if asks else None, questions_for if asks else None, min_confidence
-    )
-    if labels:
-        _judge(((one, table.truth(one, questions_for(one.decision))) for one in outcomes), as_json)
+    if table and as_json:
+        for one, label, before, after in table.judge(outcomes, asked):
+            _print_outcome(one, label=label, before_right=before, after_right=after)
+    elif table:
+        for key, counts in tally(table.judge(outcomes, asked)).items():
+            _print_tally(key, counts)
     elif as_json:
         for one in outcomes:
             if one.before != one.after:
@@ -240,48 +205,18 @@ def _print_outcome(one: Outcome, **more: Any) -> None:
     click.echo(json.dumps(change | more | {"state": one.decision.state}))
 
 
-def _unseen(decisions: list[Decision], agent: "Agent") -> list[Decision]:
-    """Without the model's own examples, on which any model looks good."""
-    from ..log.compare import fitted_on
-
-    if not (fitted := agent.cfg.get("fitted")) or fitted["landmarks"] < agent.cfg["training"]["texts"]:
-        _show(
-            f"If {agent.name} learned from any of these rows, they flatter it; that cannot be checked.", True
-        )
-    if not fitted or not decisions:
-        return decisions
-    unseen = [one for one, seen in zip(decisions, fitted_on(agent, decisions), strict=True) if not seen]
-    if not unseen:
-        raise InputError(f"{agent.name} was fitted on these rows, so they would flatter it; {_SAMPLE}")
-    if seen := len(decisions) - len(unseen):
-        _show(f"Left out {seen:,} of the rows: {agent.name} was fitted on them, so they flatter it.", True)
-    return unseen
-
-
-def _judge(judged: Iterable[tuple[Outcome, tuple[str, bool, bool] | None]], as_json: bool) -> None:
-    from ..log.compare import Tally
-
-    tallies: dict[str, Tally] = defaultdict(Tally)
-    for one, truth in list(judged):  # a bad label shows before anything is printed
-        if truth:
-            label, before, after = truth
-            tallies[one.question].add(one, before, after)
-            if as_json:
-                _print_outcome(one, label=label, before_right=before, after_right=after)
-    if not tallies:
-        raise InputError(f"no row left to compare on has a label under a question's id; {_SAMPLE}")
-    for key, tally in {} if as_json else tallies.items():
-        _show(f"{key}: {tally.rows:,} labelled rows")
-        for name, right, silent in [
-            ("logged", tally.before, tally.silent_before),
-            ("replayed", tally.after, tally.silent_after),
-        ]:
-            rest = f"{tally.rows - right - silent:,} wrong, {silent:,} unanswered"
-            _show(f"  {name:<9} {right / tally.rows:6.1%}  {right:,} right, {rest}")
-        better = "The replay is" if tally.mended > tally.broken else "The logged answers are"
-        verdict = f"{better} right more often" if tally.chance < 0.05 else "That could be chance"
-        moved = f"{tally.mended:,} became right and {tally.broken:,} stopped being right"
-        _show(f"  {moved}. {verdict} (p = {tally.chance:.2g}).")
+def _print_tally(key: str, tally: "Tally") -> None:
+    _show(f"{key}: {tally.rows:,} labelled rows")
+    for name, right, unanswered in [
+        ("logged", tally.before, tally.unanswered_before),
+        ("replayed", tally.after, tally.unanswered_after),
+    ]:
+        rest = f"{tally.rows - right - unanswered:,} wrong, {unanswered:,} unanswered"
+        _show(f"  {name:<9} {right / tally.rows:6.1%}  {right:,} right, {rest}")
+    better = "The replay is" if tally.fixed > tally.broken else "The logged answers are"
+    verdict = f"{better} right more often" if tally.chance < 0.05 else "That could be chance"
+    moved = f"{tally.fixed:,} became right and {tally.broken:,} stopped being right"
+    _show(f"  {moved}. {verdict} (p = {tally.chance:.2g}).")
 
 
 def _summarise(outcomes: Iterable[Outcome]) -> None:
@@ -301,20 +236,6 @@ def _summarise(outcomes: Iterable[Outcome]) -> None:
         _show(f"{key}: {changes[key].total():,} of {count:,} would change")
         for (before, after), times in changes[key].most_common():
             _show(f"{times:>8,}  {before} -> {after}  such as {examples[key, before, after]}")
-
-
-def _with_states(decisions: Iterable[Decision]) -> Iterator[Decision]:
-    kept = missing = 0
-    for one in decisions:
-        if one.state is None:
-            missing += 1
-        else:
-            kept += 1
-            yield one
-    if missing and not kept:
-        raise InputError(f"these decisions were logged without their states; {_NO_STATES}")
-    if missing:
-        click.echo(f"Left out {missing:,} logged without a state.", err=True)
 
 
 def _glimpse(decision: Decision) -> str:

@@ -8,19 +8,20 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..data.header import is_blank
-from ..data.infer import open_examples
+from ..data.cells import is_blank
+from ..data.infer import text_columns
+from ..data.table import Table
 from ..errors import InputError
 from ..frames import fold, some
 from ..pipeline.answers import answer_probabilities, answer_value
-from ..pipeline.prose import prose
+from ..pipeline.state_format import StateFormat
 from ..questions import State
 from ..types import Answer
-from .store import Decision
+from .store import Decision, with_states
 
 _NEAR_COPY = 0.6  # the share of their four-letter runs that two texts have in common
 _OUT_OF_SCOPE_SHARE = 0.2  # of the rows, so that a flood of noise cannot fill the table
@@ -37,10 +38,42 @@ class Candidate:
     out_of_scope: bool = False
 
 
-def candidates(decisions: Iterable[Decision]) -> list[Candidate]:
+class ToLabel(NamedTuple):
+    rows: list[dict[str, Any]]
+    question_ids: list[str]
+    chosen: int  # rows from the log; any others are earlier examples
+    texts: int  # different ones in the log
+    lost_values: bool  # whether some state had numbers or flags, which its row leaves out
+
+
+def to_label(
+    decisions: Iterable[Decision], kind: str, count: int, earlier: Path | None, as_text: bool
+) -> ToLabel:
+    """A "review", with the `earlier` examples below it, or a random "sample".
+
+    `as_text` writes a JSON state as its strings, for a format whose cells hold only text.
+    """
+    if not (found := _candidates(with_states(decisions))):
+        raise InputError("there are no decisions to export")
+    keys = list(dict.fromkeys(key for one in found for key in one.guesses))
+    known = _earlier_examples(earlier, keys) if earlier else []
+    pool = [one for one in found if kept_for_samples(one) == (kind == "sample")]
+    if kind == "review":
+        chosen = most_worth_labelling(pool, count, (row["text"] for row in known))
+    else:
+        chosen = random.Random(0).sample(pool, min(count, len(pool)))
+    if not chosen:
+        raise InputError(f"none of the log's {len(found):,} different texts is left for a {kind}; log more")
+    lost_values = as_text and StateFormat.for_training(one.state for one in chosen) is not StateFormat.TEXT
+    return ToLabel(
+        list(_table_rows(chosen, keys, known, as_text)), keys, len(chosen), len(found), lost_values
+    )
+
+
+def _candidates(decisions: Iterable[Decision]) -> list[Candidate]:
     found: dict[str, Candidate] = {}
     for decision in decisions:
-        if decision.answers and (text := fold(prose(decision.state))):
+        if decision.answers and (text := fold(StateFormat.TEXT.text(decision.state))):
             one = found.setdefault(text, Candidate(decision.id, decision.state))
             one.id, one.state = decision.id, decision.state
             one.out_of_scope = any(answer.get("out_of_scope") for answer in decision.answers.values())
@@ -66,9 +99,9 @@ def most_worth_labelling(
         taken.add(_runs(state))
     chosen: list[Candidate] = []
     ranked = sorted(found, key=lambda one: min(one.margins.values()))
-    strange = [one for one in ranked if one.out_of_scope]
-    usual = [one for one in ranked if not one.out_of_scope]
-    for group, most in (strange, count * _OUT_OF_SCOPE_SHARE), (usual, count), (strange, count):
+    out_of_scope = [one for one in ranked if one.out_of_scope]
+    in_scope = [one for one in ranked if not one.out_of_scope]
+    for group, most in (out_of_scope, count * _OUT_OF_SCOPE_SHARE), (in_scope, count), (out_of_scope, count):
         for one in group:
             if len(chosen) >= most:
                 break
@@ -78,7 +111,7 @@ def most_worth_labelling(
     return chosen
 
 
-def held_out(one: Candidate) -> bool:
+def kept_for_samples(one: Candidate) -> bool:
     """One text in five, the same in every export, is for samples and never for reviews.
 
     What a review leaves is the easy texts, so a sample of that would hide what a new model gained.
@@ -87,7 +120,7 @@ def held_out(one: Candidate) -> bool:
 
 
 def _words(state: State) -> str:
-    return re.sub(r"\d+", "0", re.sub(r"\W+", " ", fold(prose(state)))).strip()
+    return re.sub(r"\d+", "0", re.sub(r"\W+", " ", fold(StateFormat.TEXT.text(state)))).strip()
 
 
 def _runs(state: State) -> set[str]:
@@ -113,13 +146,9 @@ class _Taken:
         return bool((shared >= _NEAR_COPY * (np.array(self.sizes) + len(runs) - shared)).any())
 
 
-def at_random(found: Sequence[Candidate], count: int) -> list[Candidate]:
-    return random.Random(0).sample(found, min(count, len(found)))
-
-
-def earlier_examples(path: Path, keys: Sequence[str]) -> list[dict[str, Any]]:
+def _earlier_examples(path: Path, keys: Sequence[str]) -> list[dict[str, Any]]:
     """The rows of a table that have a label for one of these questions."""
-    table = open_examples(path)
+    table = Table(path, guess=text_columns)
     columns = {key: column for key in keys if (column := table.find(key))}
     if not columns:
         raise InputError(
@@ -137,8 +166,8 @@ def earlier_examples(path: Path, keys: Sequence[str]) -> list[dict[str, Any]]:
     return rows
 
 
-def table_rows(
-    chosen: Iterable[Candidate], keys: Sequence[str], earlier: Iterable[dict[str, Any]], as_prose: bool
+def _table_rows(
+    chosen: Iterable[Candidate], keys: Sequence[str], earlier: Iterable[dict[str, Any]], as_text: bool
 ) -> Iterator[dict[str, Any]]:
     """A question's own column is blank, so that a guess becomes a label only when a person makes it one."""
     names = ["id", "text", *(name for key in keys for name in (key, f"{key}_guess")), "out_of_scope"]
@@ -152,4 +181,4 @@ def table_rows(
         for one in chosen
     )
     for row in [*own, *earlier]:
-        yield blank | row | {"text": prose(row["text"]) if as_prose else row["text"]}
+        yield blank | row | {"text": StateFormat.TEXT.text(row["text"]) if as_text else row["text"]}

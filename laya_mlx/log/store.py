@@ -4,16 +4,18 @@ import json
 import os
 import sqlite3
 import threading
+import warnings
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Self
 
 from ..checkpoint.locate import DEFAULT_MODEL
 from ..errors import InputError, LayaError
+from ..files import make_private
 from ..hooks import BaseHook, PredictContext
 from ..options import Options
 from ..questions import State
@@ -39,7 +41,7 @@ _SCHEMA = (
     f"PRAGMA application_id = {_APPLICATION_ID}",
     f"PRAGMA user_version = {VERSION}",
 )
-_READING = ("window", "stride", "group_size", "reference_windows")  # of `Options`
+_REPLAYED = ("window", "stride", "group_size", "reference_windows")  # of `Options`
 _PROBE = json.dumps(" " * 2**16)  # a row that only tests for room
 _SELECT = """SELECT * FROM (
     SELECT d.id, time, request_id, model, latency_ms, q.json, options, answers, usage, coalesce(state, 'null')
@@ -62,10 +64,12 @@ class Decision:
     model: str
     latency_ms: float  # of the whole call
     questions: dict[str, Any]
-    options: dict[str, Any]
+    options: dict[str, Any]  # the keywords of the call that a replay needs
     answers: dict[str, Answer]
     usage: Usage
     state: State  # None unless the log was asked to keep states
+    loaded_with: dict[str, Any] = field(default_factory=dict)  # the keywords of `load` that bear on answers
+    digest: str | None = None  # tells apart two models of one name; None before release 3.0.0
 
 
 class DecisionLog(BaseHook):
@@ -81,7 +85,7 @@ class DecisionLog(BaseHook):
         with _explained(self.path):
             self.path.parent.mkdir(parents=True, exist_ok=True)
             if not self.path.exists():
-                self.path.touch(0o600)
+                make_private(self.path)
             self._db = sqlite3.connect(self.path, timeout=30, check_same_thread=False)
             with self._db:
                 self._db.execute("BEGIN IMMEDIATE")
@@ -91,13 +95,12 @@ class DecisionLog(BaseHook):
                 _check(self._db, self.path)
             for file in (Path(f"{self.path}{suffix}") for suffix in ("", "-wal", "-shm")):
                 if file.exists():
-                    file.chmod(0o600)
+                    make_private(file)
             # A commit then survives the death of the process, without waiting for the disk.
             self._db.execute("PRAGMA journal_mode = WAL")
             self._db.execute("PRAGMA synchronous = NORMAL")
-        self._close = weakref.finalize(
-            self, _close, self._db, self._lock, os.getpid()
-        )  # at exit, at the latest
+        # A log that is never closed is closed at exit.
+        self._close = weakref.finalize(self, _close, self._db, self._lock, os.getpid())
         self._checkpointer.soon()  # for what a killed process left
 
     def on_predict_end(self, ctx: PredictContext) -> None:
@@ -110,7 +113,7 @@ class DecisionLog(BaseHook):
                 _model(ctx, result),
                 round(ctx.elapsed_ms or 0, 3),
                 asked,
-                _json(_replay_options(ctx, result)),
+                _json(_call_options(ctx) | _model_options(ctx, result)),
                 _json(result["answers"]),
                 _json(result.get("usage", {})),
                 _json(state) if self.states else None,
@@ -165,7 +168,27 @@ def read_log(path: str | Path, since: datetime | None = None, last: int | None =
         _check(db, path)
         query = _SELECT.format(tail="" if last is None else "ORDER BY d.id DESC LIMIT :last") + " ORDER BY id"
         for row in db.execute(query, {"since": _stamp(since) if since else "", "last": last}):
-            yield Decision(*row[:5], *map(json.loads, row[5:]))
+            questions, options, answers, usage, state = map(json.loads, row[5:])
+            model = {"loaded_with": options.pop("load", {}), "digest": options.pop("digest", None)}
+            yield Decision(*row[:5], questions, options, answers, usage, state, **model)
+
+
+def with_states(decisions: Iterable[Decision]) -> Iterator[Decision]:
+    """Those that were logged with their state. It is an error if none was."""
+    kept = missing = 0
+    for one in decisions:
+        if one.state is None:
+            missing += 1
+        else:
+            kept += 1
+            yield one
+    if missing and not kept:
+        raise InputError(
+            "these decisions were logged without their states; "
+            "serve with --log-states, or use DecisionLog(path, states=True)"
+        )
+    if missing:
+        warnings.warn(f"left out {missing:,} decisions that were logged without a state", stacklevel=2)
 
 
 def _model(ctx: PredictContext, result: Result) -> str:
@@ -175,18 +198,22 @@ def _model(ctx: PredictContext, result: Result) -> str:
     return ctx.model or ""
 
 
-def _replay_options(ctx: PredictContext, result: Result) -> dict[str, Any]:
-    """The keywords that a replay needs to read the state as this call did, and under "load" its model's.
+def _call_options(ctx: PredictContext) -> dict[str, Any]:
+    """The keywords that a replay needs to answer as this call did.
 
-    What `overflow="error"` lets through is read as by default, so only truncation is kept.
+    A state that `overflow="error"` lets through is read as by default, so only truncation is kept.
     """
     options = ctx.options or Options()
     cut = "truncate" if options.overflow == "truncate" else None
     given: dict[str, Any] = {"max_len": ctx.max_len, "head_max_len": ctx.head_max_len, "overflow": cut}
-    given |= {name: getattr(options, name) for name in _READING}
-    route = result.get("routing")
-    agent = ctx.router._cache.peek(route["model"]) if route and ctx.router else ctx.agent
-    given["load"] = getattr(agent, "loaded_with", None)
+    given |= {name: getattr(options, name) for name in _REPLAYED}
+    threshold = {} if options.min_confidence is None else {"min_confidence": options.min_confidence}
+    return {name: value for name, value in given.items() if value} | threshold
+
+
+def _model_options(ctx: PredictContext, result: Result) -> dict[str, Any]:
+    source = result.get("routing") or ctx.agent
+    given = {"load": getattr(source, "loaded_with", None), "digest": getattr(source, "digest", None)}
     return {name: value for name, value in given.items() if value}
 
 

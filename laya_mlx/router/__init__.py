@@ -258,7 +258,9 @@ class Router(RouterAliases, Runner):
             agent = self._load(name, self._hooks(options))
             found = yield from agent.steps([states[index] for index in places], questions, inner)
             for index, result in zip(places, found, strict=True):
-                results[index] = {**result, "routing": RouteDecision(routes[index])}
+                routing = RouteDecision(routes[index])
+                routing.digest, routing.loaded_with = agent.digest, agent.loaded_with
+                results[index] = {**result, "routing": routing}
         return [results[index] for index in range(len(states))]
 
     def _loaded_first(self, names: Iterable[str]) -> list[str]:

@@ -22,6 +22,10 @@ _NO_LANGUAGE = {"", "auto", "c", "posix", "und", "zxx"}  # codes and locales tha
 class RouteDecision(dict[str, Any]):
     """A result's `routing`: `model`, `repo`, `reason`, `workflow` and `detection`."""
 
+    # Those of the agent that answered, once one has.
+    digest: str | None = None
+    loaded_with: dict[str, Any] | None = None
+
     @property
     def model(self) -> str:
         return self["model"]

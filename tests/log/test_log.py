@@ -6,6 +6,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
@@ -18,6 +19,7 @@ from laya_mlx.questions import parse_questions
 from tests.support import tiny
 from tests.support.serving import until
 
+FITTED_V1 = Path(__file__).parents[1] / "release_2/fitted"
 STATES = ["My card was charged twice", {"subject": "Log in", "body": "The app shows an error"}, "ok \ud83d"]
 
 # A log as the first release wrote it. Never edit this: add a later version beside it.
@@ -160,7 +162,11 @@ def test_replaying_the_same_call_changes_nothing(agent, checkpoint, questions, c
         agent.predict(
             tiny.PROSE * 3, questions, hooks=log, overflow="truncate", max_len=64, min_confidence=0.7
         )
-    assert next(read_log(path, last=1)).options == {"max_len": 64, "overflow": "truncate"}
+    assert next(read_log(path, last=1)).options == {
+        "max_len": 64,
+        "overflow": "truncate",
+        "min_confidence": 0.7,
+    }
     assert cli("log", "replay", path, "--model", checkpoint).output.splitlines() == [
         *(f"{key}: 0 of 4 would change" for key in tiny.QUESTIONS),
         "size: 0 of 1 would change",
@@ -216,8 +222,8 @@ def test_an_export_is_what_its_name_says_and_text_stays_text(agent, questions, c
         output = path.with_name(shape + suffix)
         assert cli("log", "export", path, "--as", shape, "-o", output).exit_code == 0
         assert stat.S_IMODE(output.stat().st_mode) == 0o600
-        escape = "'" * (suffix in (".csv", ".TSV"))
-        assert [one.cells["state"] for one in Table(output)] == [escape + states[0], *states[1:]]
+        assert [one.cells["state"] for one in Table(output)] == states
+        assert suffix not in (".csv", ".TSV") or b"'=HYPERLINK" in output.read_bytes()
     examples = read_examples(output, asked := parse_questions(questions), first_level=0)
     assert list(examples[0].targets) == ["refund"]
     assert [one.labels[examples[-1].targets[one.id].argmax()] for one in asked] == [
@@ -290,3 +296,37 @@ def test_replay_does_not_put_one_questions_saved_threshold_on_another(path):
     answers = json.dumps({"strict": noul(0.99, 0.95), "late": noul(0.75, 0.6)})
     sql(path, VERSION_1 + f"UPDATE decisions SET answers = '{answers}';")
     assert [one.after for one in replay(read_log(path))] == ["true", "true"]
+
+
+def with_threshold(folder, threshold):
+    """A stored fitted model, whose `team` abstains under `threshold`."""
+    config = shutil.copytree(FITTED_V1, folder) / "rl_agent_config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"thresholds": {"team": [threshold] * 2}}))
+    return folder
+
+
+@pytest.mark.parametrize("digests", [True, False], ids=["today's log", "a log of 2.1.0"])
+def test_another_model_is_replayed_under_its_own_thresholds(cli, path, tmp_path, digests):
+    strict, lax = with_threshold(tmp_path / "strict", 0.9), with_threshold(tmp_path / "lax", 0.5)
+    with DecisionLog(path, states=True) as log:
+        agent = laya_mlx.load(strict, hooks=log)
+        asked = {"team": agent.questions["team"]}
+        for keywords in {}, {"min_confidence": 0.95}:
+            assert agent.predict("Zzz qqq 12345", asked, **keywords)["answers"]["team"]["low_confidence"]
+    if not digests:
+        sql(path, "UPDATE decisions SET options = '{}'")
+    changes = lines(cli("log", "replay", path, "--model", lax, "--json").stdout)
+    assert [(one["id"], one["before"], one["after"]) for one in changes] == [(1, "(abstained)", "technical")]
+
+
+def test_two_models_behind_one_name_have_their_own_digests(questions, path, tmp_path):
+    digests = []
+    with DecisionLog(path) as log:
+        for seed in 0, 1:
+            shutil.rmtree(tmp_path / "current", ignore_errors=True)
+            current = tiny.build(tmp_path / str(seed), seed=seed).rename(tmp_path / "current")
+            router = laya_mlx.Router({"english": current}, hooks=log)
+            router.predict("hello", questions, model="english")
+            router.load("english").predict("hello", questions, hooks=log)
+            digests += [router.load("english").digest] * 2
+    assert [one.digest for one in read_log(path)] == digests and len(set(digests)) == 2

@@ -67,8 +67,8 @@ def test_the_whole_loop(cli, work, tmp_path):
     cli("log", "export", log, "--as", "sample", "-o", sample := tmp_path / "sample.csv")
     labels = [(row["id"], HELD_OUT[row["text"]]) for row in cells(sample)]
     save(sample, [("ID", "Topic"), *labels, (2, "pin")])
-    done = cli("log", "replay", log, "-m", new, "--labels", sample)
-    assert "Left out 1 of the rows" in done.stderr
+    with pytest.warns(UserWarning, match="left out 1 of the rows"):
+        done = cli("log", "replay", log, "-m", new, "--labels", sample)
     assert done.stdout.splitlines()[0] == "topic: 2 labelled rows"
     assert "50.0%  1 right" in done.stdout and "replayed  100.0%  2 right, 0 wrong" in done.stdout
     assert "1 became right and 0 stopped being right. That could be chance (p = 1)" in done.stdout
@@ -124,14 +124,15 @@ def test_every_kind_of_guess_can_be_copied_as_its_label(cli, agent, checkpoint, 
     cli("log", "export", log, "--as", "sample", "-o", table := tmp_path / "sample.csv")
     rows = [row | {key: row[f"{key}_guess"].upper() for key in questions} for row in cells(table)]
     save(table, [rows[0], *(row.values() for row in rows)])
-    done = cli("log", "replay", log, "-m", checkpoint, "--labels", table, "--json")
+    with pytest.warns(UserWarning, match="cannot be checked"):
+        done = cli("log", "replay", log, "-m", checkpoint, "--labels", table, "--json")
     judged = list(map(json.loads, done.stdout.splitlines()))
-    assert len(judged) == 2 * len(questions) and "cannot be checked" in done.stderr
+    assert len(judged) == 2 * len(questions)
     assert all(one["before_right"] and one["after_right"] for one in judged)
     silent = cli("log", "replay", log, "--min-confidence", 1, "--labels", table).stdout
     assert silent.count("0 right, 0 wrong, 2 unanswered") == len(questions)
 
 
 def test_the_chance_of_a_difference_is_the_two_sided_binomial():
-    assert Tally(mended=9, broken=1).chance == 22 / 1024
-    assert Tally().chance == Tally(mended=2000, broken=2000).chance == 1
+    assert Tally(fixed=9, broken=1).chance == 22 / 1024
+    assert Tally().chance == Tally(fixed=2000, broken=2000).chance == 1
