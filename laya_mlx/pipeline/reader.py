@@ -32,6 +32,7 @@ _BREAK = re.compile(
     re.VERBOSE,
 )
 _BOILERPLATE, _DOUBTFUL_BOILERPLATE = 0.5, 0.35
+_FAINT = 0.6  # of the greatest `Scope.weight` among a text's sentences
 _MOST_BOILERPLATE = 12  # sentences, at each end of a long text
 _LEAST_SINGLE = 0.4  # the share of training texts that are one sentence, in a model that can judge one alone
 
@@ -154,10 +155,10 @@ class Reader:
         readings = yield from scorer.score(self._alone(scorer))
         by_spans = {reading.part.spans: reading for reading in readings}
         own = [by_spans.get((span,)) for span in self._sentences]
-        message, left_out = whole, _boilerplate(own)
-        count = len(self._sentences)
+        message, boilerplate, count = whole, _boilerplate(own), len(self._sentences)
         if not whole or whole.scope.mixed or whole.scope.out_of_scope or count > scorer.usual_parts:
-            count -= len(left_out)
+            left_out = boilerplate | _faint(own, boilerplate)
+            count -= len(boilerplate)
             if left_out and len((part := self._without(left_out)).ids) <= self._longest(scorer):
                 message = by_spans.get(part.spans) or (yield from scorer.score([part]))[0]
                 message = _in_scope_first(message, whole)
@@ -170,7 +171,7 @@ class Reader:
             next((at for at, reading in enumerate(readings) if reading is message), None),
             count <= scorer.usual_parts,
             len({part.ids for part in self._sentence_parts}),
-            frozenset(self._sentence_parts[at] for at in left_out),
+            frozenset(self._sentence_parts[at] for at in boilerplate),
             [whole] if whole and whole is not message else [],
         )
 
@@ -262,6 +263,13 @@ def _boilerplate(readings: Sequence[Reading | None]) -> set[int]:
         if min(scores) <= limit:
             return {at for at, score in enumerate(scores) if score > limit}
     return set()
+
+
+def _faint(readings: Sequence[Reading | None], boilerplate: set[int]) -> set[int]:
+    """The sentences that are much less like the training texts than the best one, and would dilute it."""
+    weights = {at: one.scope.weight for at, one in enumerate(readings) if one and at not in boilerplate}
+    least = _FAINT * max(weights.values(), default=0)
+    return {at for at, weight in weights.items() if weight < least}
 
 
 def _in_scope_first(trimmed: Reading, whole: Reading | None) -> Reading:

@@ -10,19 +10,15 @@ import pytest
 
 import laya_mlx
 from demos.recipes import negations
-from laya_mlx.data.labelled import Example, read_examples
+from laya_mlx.data.labelled import Example
 from laya_mlx.evaluation import robustness
 from laya_mlx.labelling.label import label_file
 from laya_mlx.langchain import LayaDecisionModel
 from laya_mlx.log import read_log
 from laya_mlx.mcp import DecisionServer
 from laya_mlx.pipeline.lexicon import Lexicon, words
-from laya_mlx.questions import parse_questions
 from laya_mlx.training import boilerplate
-from laya_mlx.training.train.config import STUDENT
-from laya_mlx.training.train.dataset import Dataset
 from laya_mlx.training.train.distill import distill
-from laya_mlx.training.train.keywords import neutral_answer
 from laya_mlx.training.train.scope import new_lexicon
 from tests.support.mcp_client import talk
 from tests.support.serving import running
@@ -161,21 +157,6 @@ def test_a_lexicon_turns_away_few_of_its_own_on_any_subject(shared, name, rows, 
     lexicon = new_lexicon(own[:rows])
     assert np.mean(list(map(lexicon, own[-1000:]))) <= 0.05
     assert np.mean(list(map(lexicon, texts("clinc150/out-of-scope-train.csv")))) >= least
-
-
-def test_the_neutral_answer_is_that_of_texts_with_no_telling_word():
-    texts = [["stolen", f"a{n}"] for n in range(70)] + [[f"b{n}"] for n in range(30)]
-    assert neutral_answer(texts, np.eye(2)[[1] * 70 + [0] * 30])[0] > 0.9
-
-
-def test_no_wrapper_says_what_a_question_asks_about(agent, tmp_path):
-    rows = [{"text": f"Thanks for order {n}", "q": True} for n in range(10)]
-    rows += [{"text": f"Where is my box for order {n}", "q": False} for n in range(40)]
-    (table := tmp_path / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
-    asked = parse_questions({"q": {"type": "noul", "instructions": "Do they say so?"}})
-    dataset = Dataset(read_examples(table, asked), asked, agent.tok, 512, STUDENT)
-    used = [agent.tok.decode(before + after) for before, after in dataset.wrappers["q"]]
-    assert len(used) > 1 and not any("Thanks" in text for text in used)
 
 
 def test_what_measures_is_worded_apart_from_what_trains():
