@@ -6,7 +6,7 @@ import { tokens } from "./json.js";
 const CHARACTER = /\\ud[89ab]..\\ud[c-f]..|\\u....|\\.|./gisu;
 
 /** The server counts code points: of a text, or of JSON as Python writes it. JavaScript counts UTF-16 units. */
-export function locate(typed, isJson, { text_start: first, text_end: last }) {
+export function locate(typed, isJson, [first, last]) {
   let [counted, start] = [0, undefined];
   for (const [offset, size, length] of isJson ? jsonPieces(typed) : textPieces(typed)) {
     counted += length;
@@ -42,13 +42,17 @@ function pythonLength(token) {
   return sign + String(number).length + (Number.isInteger(number) ? ".0".length : 0);
 }
 
-/** Mark a span of the State field and scroll the field to it; with no span, remove the mark. */
-export function highlight(span) {
-  if (!span) return $("highlight").replaceChildren();
+/** Mark spans of the State field and scroll the field to the first; with none, remove the marks. */
+export function highlight(spans = []) {
+  if (!spans.length) return $("highlight").replaceChildren();
   const text = $("state").value;
-  const mark = element("mark", {}, text.slice(...span));
-  $("highlight").replaceChildren(text.slice(0, span[0]), mark, `${text.slice(span[1])}\n`);
-  $("state").scrollTop = mark.offsetTop - $("state").clientHeight / 4;
+  const ordered = spans.toSorted((a, b) => a[0] - b[0]);
+  const pieces = ordered.flatMap((span, place) => [
+    element("mark", {}, text.slice(...span)),
+    text.slice(span[1], ordered[place + 1]?.[0]),
+  ]);
+  $("highlight").replaceChildren(text.slice(0, ordered[0][0]), ...pieces, "\n");
+  $("state").scrollTop = pieces[0].offsetTop - $("state").clientHeight / 4;
   follow();
 }
 

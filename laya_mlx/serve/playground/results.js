@@ -4,23 +4,28 @@ import { highlight, locate } from "./evidence.js";
 import { write } from "./json.js";
 
 const MOST_BARS = 5;
+const MOST_LISTED = 12;
+const NO_VOTE = { out_of_scope: "Unlike the texts that the model learned from", boilerplate: "A greeting or a signature" };
 const KINDS = { choice: "choice", score: "score", noul: "yes or no" };
 
 /** `typed` is the State field's text, and `setup` the server's description of itself. */
 export function drawResult(result, call, typed, setup) {
+  function passage(ranges) {
+    const spans = ranges.map((range) => locate(typed, typeof call.state !== "string", range));
+    return { spans, text: spans.map((span) => typed.slice(...span).trim()).join(" … ") };
+  }
   const asked = call.questions.pairs.map(([id, question]) => {
     const answer = result.answers[id];
-    const span = answer.x_window && locate(typed, typeof call.state !== "string", answer.x_window);
-    return { id, question, answer, span };
+    return { id, question, answer, deciding: answer.x_window && passage(answer.x_window.text_ranges) };
   });
-  $("answers").replaceChildren(...asked.map((one) => card(one, result, typed, setup)));
+  $("answers").replaceChildren(...asked.map((one) => card(one, result, passage, setup)));
   $("coverage").textContent = setup.strict
     ? "With --jev-strict, this server sends no out-of-scope marks and no evidence."
-    : coverage(result.usage);
+    : coverage(result);
   $("coverage").hidden = !$("coverage").textContent;
   $("read").hidden = !result.x_explain;
-  $("rows").replaceChildren(...asked.map((one) => rows(one, result.x_explain ?? [])));
-  highlight(asked.find(({ span }) => span)?.span);
+  $("rows").replaceChildren(...asked.map((one) => rows(one, result.x_explain ?? [])).filter(Boolean));
+  highlight(asked.find(({ deciding }) => deciding)?.deciding.spans);
 }
 
 export function summary({ model, usage, x_routing: routing }, milliseconds) {
@@ -30,22 +35,27 @@ export function summary({ model, usage, x_routing: routing }, milliseconds) {
 
 const shortName = (model) => (/^[/.~]/.test(model) ? model.split("/").findLast(Boolean) : model);
 
-function coverage({ truncated, windows, state_tokens: all, state_tokens_dropped: dropped }) {
-  if (truncated) return `Up to ${count(dropped, "token")} of the state's ${all} went unread.`;
-  return windows > 1 ? `All of the text was read, in ${count(windows, "window")}.` : "";
+function coverage({ usage, x_unread: unread = [] }) {
+  if (usage.truncated) return `Up to ${count(usage.state_tokens_dropped, "token")} of the state's ${usage.state_tokens} went unread.`;
+  if (unread.length) {
+    const more = unread.length > MOST_LISTED ? ` and ${unread.length - MOST_LISTED} more` : "";
+    return `This model reads only the text in a state, so it did not read ${unread.slice(0, MOST_LISTED).join(", ")}${more}.`;
+  }
+  return usage.windows > 1 ? "All of the text was read, a part at a time." : "";
 }
 
-function card({ id, question, answer, span }, result, typed, setup) {
+function card({ id, question, answer, deciding }, result, passage, setup) {
   const wording = question.get("instructions") || setup.instructions[answer.type];
   const notes = [
     KINDS[answer.type],
     "x_answer_confidence" in answer && `answer confidence ${answer.x_answer_confidence.toFixed(2)}`,
     answer.type === "score" && `score ${answer.score.toFixed(2)}, counting levels from 0`,
-    `by ${shortName(answer.x_model ?? result.model)}`,
+    `by ${shortName(answer.x_model ?? result.model)}${answer.x_head === "words" ? ", from word vectors alone" : ""}`,
   ];
   const cautions = [
     answer.x_out_of_scope && "This is unlike the texts that the model learned from.",
     answer.x_low_confidence && !answer.x_out_of_scope && "The model abstains: it is not sure enough of this answer.",
+    answer.x_zero_shot && "This model was fitted with no labelled examples, so its accuracy is unknown.",
     result.usage.cut_questions?.includes(id) && "The question was too long, and was cut.",
   ];
   const doubt = (answer.x_out_of_scope && "out of scope") || (answer.x_low_confidence && "unsure");
@@ -58,7 +68,7 @@ function card({ id, question, answer, span }, result, typed, setup) {
     element("p", { className: "wording", dir: "auto" }, typeof wording === "string" ? wording : write(wording)),
     ...cautions.map((text) => text && element("p", { className: "caution" }, text)),
     ...bars(answer),
-    span && evidence(question, answer, typed, span),
+    ...(deciding ? evidence(question, answer, deciding, passage) : []),
   );
 }
 
@@ -89,27 +99,41 @@ function bar(label, share, chosen) {
   return element("div", { className: chosen ? "bar top" : "bar" }, name(label), track, figure);
 }
 
-function evidence(question, { x_window: window, x_out_of_scope: doubted }, typed, span) {
+function evidence(question, { x_window: window, x_out_of_scope: doubted }, deciding, passage) {
   const role = doubted || question.get("aggregate") === "mean" ? "Strongest passage" : "Deciding passage";
+  const lowered = `This passage disagrees, which lowers the confidence by ${(50 * window.dissent).toFixed(0)}%`;
+  const silent = window.parts.filter(({ vote }) => !vote);
+  const quoteSilent = (part) => quotation(NO_VOTE[part.reason], passage([[part.text_start, part.text_end]]));
+  return [
+    quotation(role, deciding),
+    window.dissent >= 0.01 && quotation(lowered, passage([window.dissent_at])),
+    silent.length > 0 &&
+      folded(`${silent.length} of ${count(window.parts.length, "part")} had no vote`, () => [
+        ...silent.slice(0, MOST_LISTED).map(quoteSilent),
+        element("p", { hidden: silent.length <= MOST_LISTED }, `These are the first ${MOST_LISTED}.`),
+      ]),
+  ];
+}
+
+function quotation(caption, { spans, text }) {
   function show() {
-    highlight(span);
+    highlight(spans);
     $("state").scrollIntoView({ block: "center" });
   }
-  const caption = element("small", {}, `${role}: window ${window.index + 1} of ${window.count}`);
   return element(
     "div",
     { className: "evidence" },
-    element("div", { className: "row" }, caption, button("Show in the text", show)),
-    element("blockquote", { dir: "auto" }, element("mark", {}, typed.slice(...span).trim())),
+    element("div", { className: "row" }, element("small", {}, caption), button("Show in the text", show)),
+    element("blockquote", { dir: "auto" }, element("mark", {}, text)),
   );
 }
 
 function rows({ id, answer }, all) {
   const own = all.filter((row) => row.question === id);
   const draw = (row) => {
-    const place = `window ${row.window + 1} · round ${row.round + 1} · ${count(row.tokens, "token")}`;
+    const place = `part ${row.window + 1} · round ${row.round + 1} · ${count(row.tokens, "token")}`;
     const caption = element("small", {}, row.window === answer.x_window?.index ? element("mark", {}, place) : place);
     return element("div", {}, caption, element("pre", {}, row.text));
   };
-  return folded(`${id}: ${count(own.length, "row")}`, () => own.map(draw));
+  return own.length > 0 && folded(`${id}: ${count(own.length, "row")}`, () => own.map(draw));
 }

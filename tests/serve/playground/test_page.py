@@ -107,7 +107,7 @@ def test_the_deciding_passage_is_marked_in_the_text_as_typed(page, http):
         found = page.evaluate(
             """async ([typed, ...given]) =>
                 typed.slice(...(await import("./playground/evidence.js")).locate(typed, ...given))""",
-            [source, source is spelt, {"text_start": start, "text_end": start + 4}],
+            [source, source is spelt, [start, start + 4]],
         )
         assert found == ("café" if source is text else "caf\\u00e9")
     page.click("#read > summary")
@@ -188,7 +188,7 @@ def test_copied_code_follows_a_restart_and_runs_from_any_folder(
                 assert answers["late"]["noul"] == pytest.approx(expected, abs=2e-4), language
 
 
-def test_a_student_opens_on_its_own_questions_and_shows_what_is_out_of_scope(page, tmp_path):
+def test_a_student_opens_on_its_own_questions_and_offers_them_after_a_refusal(page, tmp_path):
     intent = {"type": "choice", "instructions": "Which?", "criteria": [f"kind {n}" for n in range(77)]}
     with running(tiny.build(tmp_path / "student", questions={"intent": intent})) as http:
         visit(page, http)
@@ -206,6 +206,27 @@ def test_an_answer_out_of_scope_says_so(page, starter):
     page.fill("#state", "Meine Karte wurde gestohlen")
     press(page, "#run")
     assert page.inner_text("article h2").startswith("intent: out of scope (leans to ")
+
+
+def test_only_what_was_read_is_marked_and_the_rest_is_named(page, starter):
+    state = {"customer": "Northwind Traders", "account_id": 88231, "refund_requested": True}
+    visit(page, starter)
+    page.fill("#state", json.dumps(state | {"message": "My card was stolen."}))
+    press(page, "#run")
+    assert page.locator("#highlight mark").all_text_contents() == ["My card was stolen."]
+    assert page.inner_text("#coverage").endswith("did not read account_id, refund_requested.")
+    assert "88231" not in page.inner_text("#answers")
+
+
+def test_parts_with_no_vote_and_a_lowered_confidence_are_shown(page, starter):
+    others = "What is the exchange rate?\nHow do I top up?\nWhen will my transfer arrive?\nIs there a fee?"
+    visit(page, starter)
+    page.fill("#state", f"{others}\nMy card was stolen.\nKind regards, Ola")
+    press(page, "#run")
+    card = page.locator("article", has_text="lost_or_stolen: ")
+    assert "which lowers the confidence by" in card.inner_text()
+    card.locator("summary", has_text="had no vote").click()
+    expect(card.locator("details blockquote")).to_have_text("Kind regards, Ola")
 
 
 def test_a_score_names_its_level_and_shows_pythons_confidence(page, http, agent):
