@@ -1,0 +1,205 @@
+"""Every kind of model gives the same answers, out-of-scope marks and abstentions through every interface."""
+
+import csv
+import json
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+
+import laya_mlx
+from laya_mlx.langchain import LayaDecisionModel
+from laya_mlx.log import DecisionLog, read_log, replay
+from laya_mlx.mcp import DecisionServer
+from laya_mlx.pipeline.answers import answer_value
+from tests.support import tiny
+from tests.support.mcp_client import talk
+from tests.support.serving import running
+
+STATES = [
+    "My card was stolen last night",
+    "What is the exchange rate for euros?",
+    "My card and the rate",
+    "Hello,\nA pickpocket stole my purse and card at the railway station.\nHow do I change my PIN?",
+    "我的包裹在哪里，请尽快回复",
+]
+EXAMPLES = {
+    "theft": ["someone stole my card", "my card was stolen", "a thief took my card", "i lost my wallet"],
+    "rates": [
+        "what is the exchange rate",
+        "which rate do you use",
+        "the rate for euros",
+        "a good exchange rate",
+    ],
+}
+
+
+class Said(NamedTuple):
+    value: object
+    out_of_scope: bool
+    abstained: bool
+
+    @classmethod
+    def of(cls, answer, prefix=""):
+        marks = (bool(answer.get(prefix + mark)) for mark in ("out_of_scope", "low_confidence"))
+        return cls(answer_value(answer), *marks)
+
+
+class Case(NamedTuple):
+    agent: laya_mlx.Agent
+    questions: dict
+    files: Path
+    expected: list  # for each state, what Python says to each question
+
+
+def fitted(folder):
+    """It has saved thresholds, so it abstains by itself."""
+    rows = [
+        f"{opening}{text}{ending},{topic},{topic == 'theft'}\n"
+        for topic, texts in EXAMPLES.items()
+        for text in texts
+        for opening in ("", "hi ", "please help ")
+        for ending in ("", " today")
+    ]
+    (table := folder / "examples.csv").write_text("text,topic,urgent\n" + "".join(rows))
+    laya_mlx.fit(table, folder / "model", labels=["topic", "urgent"], model="starter", precision=0.6)
+    return folder / "model"
+
+
+def unlabelled(folder):
+    laya_mlx.fit(None, folder / "model", questions={"team": tiny.QUESTIONS["team"]}, model="starter")
+    return folder / "model"
+
+
+KINDS = {
+    "general": lambda folder: tiny.build(folder / "model"),
+    "student": lambda _: "starter",
+    "student of 1.0.0": lambda _: tiny.STUDENT_V1,
+    "fitted": fitted,
+    "fitted with no labels": unlabelled,
+    "fitted by 2.1.0": lambda _: Path(__file__).parent / "release_2/fitted",
+}
+
+
+@pytest.fixture(scope="module", params=KINDS)
+def case(request, tmp_path_factory):
+    files = tmp_path_factory.mktemp("contract")
+    agent = laya_mlx.load(KINDS[request.param](files), dtype="float32")
+    questions = agent.questions or tiny.QUESTIONS
+    (files / "questions.json").write_text(json.dumps(questions))
+    expected = [said(agent.predict(state, questions)["answers"]) for state in STATES]
+    marks = [one for answers in expected for one in answers.values()]
+    if request.param in ("student", "fitted"):  # or the tests below would compare nothing but False
+        assert {one.out_of_scope for one in marks} == {True, False}
+    if request.param == "fitted":
+        assert {one.abstained for one in marks if not one.out_of_scope} == {True, False}
+    return Case(agent, questions, files, expected)
+
+
+def said(answers, prefix=""):
+    return {key: Said.of(answer, prefix) for key, answer in answers.items()}
+
+
+def flags(case):
+    return "--model", case.agent.name, "--questions", case.files / "questions.json", "--dtype", "float32"
+
+
+def save(path, rows):
+    with path.open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows(rows)
+    return path
+
+
+def in_words(case, key, value):
+    question = case.questions[key]
+    return question["criteria"][value] if question["type"] == "score" else value
+
+
+def test_a_batch_and_a_router(case):
+    results = case.agent.predict_batch(STATES, case.questions)
+    assert [said(result["answers"]) for result in results] == case.expected
+    (router := laya_mlx.Router()).attach("mine", case.agent)
+    results = router.predict_batch(
+        [{"state": one, "questions": case.questions} for one in STATES], model="mine"
+    )
+    assert [said(result["answers"]) for result in results] == case.expected
+
+
+def test_the_command_line(case, cli):
+    printed = [json.loads(cli("predict", state, *flags(case)).stdout) for state in STATES]
+    assert [said(result["answers"]) for result in printed] == case.expected
+
+
+def test_gate_never_acts_on_a_marked_answer(case, cli):
+    for state, answers in zip(STATES, case.expected, strict=True):
+        for key, one in answers.items():
+            verdict = case.agent.gate(state, case.questions, {key: one.value}, (0.51, 0))
+            assert not (verdict and (one.out_of_scope or one.abstained))
+        require = f"{key}={in_words(case, key, one.value)}"
+        done = cli("gate", state, *flags(case), "--require", require, "--risk", "0.51,0")
+        assert (done.exit_code == 0) == bool(verdict)
+
+
+def test_label(case, cli):
+    table = save(case.files / "states.csv", [["text"], *zip(STATES)])
+    assert cli("label", table, *flags(case), "-o", output := case.files / "labelled.jsonl").exit_code == 0
+    for line, answers in zip(output.read_text().splitlines(), case.expected, strict=True):
+        row = json.loads(line)
+        for key, one in answers.items():
+            marks = (row.get(f"{key}_{mark}", False) for mark in ("out_of_scope", "low_confidence"))
+            assert Said(row[key], *marks) == one._replace(value=in_words(case, key, one.value))
+
+
+def test_eval(case, cli):
+    rows = [
+        [state, *(in_words(case, key, one.value) for key, one in answers.items())]
+        for state, answers in zip(STATES, case.expected, strict=True)
+    ]
+    table = save(case.files / "gold.csv", [["text", *case.questions], *rows])
+    done = cli("eval", table, *flags(case), "--order-rows", 0, "--robustness-rows", 0, "--json")
+    for key, found in json.loads(done.stdout)["questions"].items():
+        own = [answers[key] for answers in case.expected]
+        assert found["accuracy"] == 1
+        assert found["out_of_scope"] == sum(one.out_of_scope for one in own) / len(own)
+        assert found["abstained"] == sum(one.abstained for one in own) / len(own)
+
+
+def test_http(case):
+    with running(case.agent.name) as http:
+        for state, answers in zip(STATES, case.expected, strict=True):
+            body = {"state": state, "questions": case.questions}
+            assert said(http.post("/predict", json=body).json()["answers"]) == answers
+            assert said(http.post("/v1/systemone", json=body).json()["answers"], "x_") == answers
+        batch = http.post("/v1/systemone/batch", json={"states": STATES, "questions": case.questions})
+    assert [said(result["answers"], "x_") for result in batch.json()["results"]] == case.expected
+
+
+def test_mcp(case):
+    calls = [("laya_predict", {"state": state, "questions": case.questions}) for state in STATES]
+    assert [said(reply["answers"]) for reply in talk(DecisionServer(case.agent), *calls)] == case.expected
+
+
+def test_langchain(case):
+    def as_jev(question):
+        listed = question["type"] == "choice" and isinstance(question["criteria"], list)
+        return question | {"criteria": dict.fromkeys(question["criteria"])} if listed else question
+
+    questions = {key: as_jev(question) for key, question in case.questions.items()}
+    for state, answers in zip(STATES, case.expected, strict=True):
+        response = LayaDecisionModel(runner=case.agent).invoke({"state": state, "questions": questions})
+        for key, answer in response.model_dump(mode="json")["answers"].items():
+            marks = key in response.out_of_scope, key in response.low_confidence
+            assert Said(answer_value(answer), *marks) == answers[key]
+
+
+def test_the_log_and_its_replay(case, cli):
+    with DecisionLog(path := case.files / "log.db", states=True) as log:
+        case.agent.predict_batch(STATES, case.questions, hooks=log)
+    assert [said(one.answers) for one in read_log(path)] == case.expected
+    assert {one.digest for one in read_log(path)} == {case.agent.digest}
+    for one in replay(read_log(path), lambda _: case.agent):
+        marks = case.expected[one.decision.id - 1][one.question]
+        assert one.before == one.after
+        assert (one.after == "(out of scope)") == marks.out_of_scope
+        assert (one.after == "(abstained)") == (marks.abstained and not marks.out_of_scope)
+    assert not cli("log", "replay", path, "--dtype", "float32", "--json").stdout
