@@ -27,6 +27,7 @@ from .text_file import MAX_LINE, UNDECODED, TextFile
 _SEPARATORS = "\t,;|"
 _WHOLE_LINE = "\x1f"  # a separator that no file uses: in a single column, a comma is part of the text
 _EVEN = 0.6  # in a table, more than this share of the rows have the same number of cells
+_VERY_EVEN = 0.95
 _SAMPLE_CHARACTERS = 50_000
 _FORMULA = re.compile(r"'*([\t\r]|\s*[=+\-@＝＋－＠])")
 _NEGATIVE_NUMBER = re.compile(r"'*-\d+([.,]\d+)?([eE][+-]?\d+)?")
@@ -43,11 +44,10 @@ def open_delimited(file: TextFile, columns: Sequence[str], header: bool | None, 
     if plain_text:  # prose has commas, and a line of it may be the word "text"
         if found and not even and not (found.number == 1 and separator in ("\t", _WHOLE_LINE)):
             found = None
-        if separator == "\t":
-            even = even or (bool(columns) and "\t" in grid[0].raw)
-        if not (found or (even and (separator == "\t" or columns))):
+        tabbed = separator == "\t" and (even or (columns and "\t" in grid[0].raw))
+        if not (found or tabbed or (columns and even and share > _VERY_EVEN)):
             return _one_text_a_line(file, columns, header)
-    if not (found or even):
+    elif not (found or even):
         grid = first_rows(_rows(file, separator := _WHOLE_LINE))
     number, names = found or unnamed_header(grid, columns, header, file.path)
     raw = grid[number - 1].raw if number else ""

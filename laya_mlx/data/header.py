@@ -78,7 +78,10 @@ def _looks_like_data(cells: list[Any], below: list[list[Any]]) -> bool:
     if any(fold(cell).lstrip("-").replace(".", "").isdecimal() for cell in cells):
         return True
     return any(
-        not is_blank(cell) and cell == top for row in below for cell, top in zip(row, cells, strict=False)
+        not is_blank(cell) and cell == top
+        for row in below
+        if row != cells  # joined files repeat their header
+        for cell, top in zip(row, cells, strict=False)
     )
 
 

@@ -10,9 +10,8 @@ from ..errors import InputError, naming
 from ..frames import fold, some
 from ..questions import MAX_OPTIONS, Question
 from .cells import whole
-from .records import has_values
 from .table import Columns, Table
-from .targets import as_flags, as_number, label_cell, listed, spelling, structured
+from .targets import NOT_AVAILABLE, as_flags, as_number, label_cell, listed, spelling, structured
 
 # Each way to say no and yes. A letter belongs to its own pair: beside T and F, an N is a third class.
 _YES_OR_NO = [({"false", "f"}, {"true", "t"}), ({"no", "n"}, {"yes", "y"}), ({"0"}, {"1"})]
@@ -77,8 +76,9 @@ def infer_questions(
 ) -> tuple[dict[str, Any], dict[str, str]]:
     """The questions that some columns answer, and each one's column. A mapping gives them other ids."""
     if not labels:
-        labels = others = [name for name in _named_columns(table) if name not in table.state_columns]
-        if len(others) != 1:
+        others = [name for name in _named_columns(table) if name not in table.state_columns]
+        labels = [name for name in others if fold(name) in _LABEL_NAMES] or others
+        if len(labels) != 1:
             found = f"could have its labels in any of {some(others)}" if others else "has no column of labels"
             raise InputError(f"{table} {found}; name each with --labels COLUMN, or give --questions")
     wanted = (
@@ -101,7 +101,7 @@ def infer_questions(
 
 def _questions_of(table: Table, column: str, name: str) -> dict[str, Any]:
     cells, class_names = [], table.source.class_names.get(column, ())
-    for record in filter(has_values, table):
+    for record in table.data_rows():
         with naming(f"{table}, row {record.number}"):
             if isinstance(cell := structured(label_cell(record.cells.get(column), class_names)), dict):
                 raise InputError(f"{column!r} holds an object; give --questions")
@@ -113,6 +113,9 @@ def _questions_of(table: Table, column: str, name: str) -> dict[str, Any]:
         if _has_several(cells):
             return {tag: _noul(tag) for tag in _distinct([tag for cell in cells for tag in listed(cell)])}
         labels = _distinct([cell[0] if isinstance(cell, list) else cell for cell in cells])
+    given = [label for label in labels if fold(label) not in NOT_AVAILABLE]
+    if all(as_number(label) is not None for label in given):  # among words, N/A may well be a class
+        labels = given
     if len(labels) < 2:
         found = f"only the label {some(labels)}" if labels else "no labels"
         raise InputError(
@@ -127,6 +130,9 @@ def _questions_of(table: Table, column: str, name: str) -> dict[str, Any]:
         return {name: _noul(name)}
     if levels := _rating_levels(labels, name):
         return {name: {"type": "score", "instructions": f"What is the {name}?", "criteria": levels}}
+    strays = [cell for cell in cells if as_number(cell) is None and fold(cell) not in NOT_AVAILABLE]
+    if len(strays) == 1 and _rating_levels([one for one in labels if as_number(one) is not None], name):
+        raise InputError(f"{table} has {some(strays)} among the ratings under {column!r}; make it a number")
     return {name: {"type": "choice", "instructions": f"Which {name} is it?", "criteria": labels}}
 
 

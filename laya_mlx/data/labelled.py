@@ -12,7 +12,7 @@ from ..errors import InputError, naming
 from ..frames import some
 from ..questions import Question, Questions, State, parse_questions, read_questions
 from .infer import column_like_labels, infer_questions, text_columns
-from .records import Record, has_values
+from .records import Record
 from .table import EXPECTED, Columns, Table
 from .targets import LabelColumn, Targets
 
@@ -207,7 +207,7 @@ def _read_rows(
         for name, own in by_column.items()
     ]
     examples, rows = [], []
-    for record in filter(has_values, table):
+    for record in table.data_rows():
         where = ""
         try:
             state, targets = table.state(record), {}

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..errors import InputError, LayaError, needs_extra
-from .cells import Formula, is_blank, is_error
+from .cells import is_blank
 
 
 class Row(NamedTuple):
@@ -34,12 +34,6 @@ class Source:
     sheet: str | None = None
     header_row: int | None = None  # 0 if a header could be there and is not
     class_names: dict[str, list[str]] = field(default_factory=dict)  # for columns of class numbers
-
-
-def has_values(record: Record) -> bool:
-    """False for a row of only failed or uncomputed formulas, as when they were filled too far down."""
-    empty = (is_blank(cell) or is_error(cell) or isinstance(cell, Formula) for cell in record.cells.values())
-    return bool(record.problem) or not all(empty)
 
 
 def unique_names(headings: Sequence[str]) -> list[str]:

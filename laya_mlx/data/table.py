@@ -164,6 +164,15 @@ class Table:
             self._warned = True
             warnings.warn(f"{self}, row {last.number}, is a total and is left out", stacklevel=2)
 
+    def data_rows(self) -> Iterator[Record]:
+        """The rows to learn from: not the header again, nor formulas that were filled too far down."""
+        header = self.source.headings if len(self.columns) > 1 else None
+        for record in self:
+            cells = list(record.cells.values())
+            empty = all(is_blank(cell) or is_error(cell) or isinstance(cell, Formula) for cell in cells)
+            if record.problem or not (empty or cells == header):
+                yield record
+
     def _is_total(self, record: Record) -> bool:
         cells = [fold(cell) for cell in record.cells.values() if not is_blank(cell)]
         tabular = self.source.header_row is not None or self.source.encoding is None

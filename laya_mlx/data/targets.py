@@ -17,6 +17,7 @@ from ..questions import Question
 from .cells import Formula, is_blank, is_error, whole
 
 NOUL_WORDS = (("false", "no", "n", "f", "0"), ("true", "yes", "y", "t", "1"))
+NOT_AVAILABLE = ("na", "n/a", "null")  # no label, unless a question has one of that name
 _NUMBER = re.compile(r"([+-]?(?:\d+[.,]?\d*|[.,]\d+)(?:e[+-]?\d+)?) ?(%?)")
 _THOUSANDS = re.compile(r"-?[1-9]\d{0,2}(,\d{3})+")
 # As a spreadsheet rewrites a number: 2, 2.0, 2,00, 2.5 or 5.0%, but not 010, 3.10 or 1.000.
@@ -24,8 +25,8 @@ _REWRITTEN = re.compile(r"-?(0|[1-9]\d*)([.,](00?|\d*[1-9]))?|.*%")
 
 
 def spelling(cell: Any) -> str:
-    """What two cells share if they are the same label: all but case, spacing, and the `.0` of a float."""
-    return re.sub(r"^(-?(?:0|[1-9]\d*))\.0$", r"\1", fold(cell))
+    """What two cells share if they are the same label: all but case, spacing, curls and a float's `.0`."""
+    return re.sub(r"^(-?(?:0|[1-9]\d*))\.0$", r"\1", fold(cell).replace("’", "'"))
 
 
 def as_number(cell: Any, thousands: bool = True) -> float | None:
@@ -46,7 +47,7 @@ def label_cell(cell: Any, class_names: Sequence[Any] = ()) -> Any:
     """What a cell says, or None if it gives no label. `class_names` are for a column of class numbers."""
     if isinstance(cell := plain(cell), Formula):
         raise InputError(cell.problem())
-    if is_blank(cell) or is_error(cell):
+    if is_blank(cell) or is_error(cell) or cell in ("nan", "NaN", "<NA>"):  # the last are pandas' blanks
         return None
     if class_names and isinstance(cell, list):
         names = [name for number in cell if (name := label_cell(number, class_names)) is not None]
@@ -134,7 +135,7 @@ class Targets:
     def read(self, cell: Any) -> np.ndarray | None:
         """None where the cell gives no label."""
         if not (isinstance(cell, str) and cell.strip() and self.matches(cell)):
-            if (cell := label_cell(cell)) is None:
+            if (cell := label_cell(cell)) is None or fold(cell) in NOT_AVAILABLE:
                 return None
             cell = structured(cell)
         if isinstance(cell, list):

@@ -33,6 +33,7 @@ def nouls(*ids):
         (["b", "A", "a ", "a", "", "#N/A"], "choice a b", [1, 0, 0, 0]),
         (["10", "2", "2.0"], "choice 2 10", [1, 0, 0]),
         (["3.1", "3.10", "3.2"], "choice 3.1 3.10 3.2", [0, 1, 2]),
+        (["can't", "can’t", "can't", "won"], "choice can't won", [0, 0, 0, 1]),
         (["010", "10"], "choice 010 10", [0, 1]),
         (["1,000", "1", "1.000"], "choice 1 1.000 1,000", [2, 0, 1]),
         (["1e3", "1000", "inf", "Infinity"], "choice 1000 1e3 inf Infinity", [1, 0, 2, 3]),
@@ -45,6 +46,8 @@ def nouls(*ids):
         (["['a']", "['b']"], "choice a b", [0, 1]),
         (["0", "1", "2", "3"], "choice 0 1 2 3", [0, 1, 2, 3]),
         (["5", "1", "2.0", "4"], "score 1 2 3 4 5", [4, 0, 1, 3]),
+        (["5", "1", "3", "NA", "NaN"], "score 1 2 3 4 5", [4, 0, 2]),
+        (["yes", "no", "N/A", "nan"], "choice N/A no yes", [2, 1, 0]),
         (["Yes", "no", "TRUE"], "noul", [1, 0, 1]),
         (["T", "F", "y", "N"], "noul", [1, 0, 1, 0]),
         (["1", "0", "0.9"], "noul", [1, 0, 1]),
@@ -97,6 +100,11 @@ def test_the_name_tells_a_rating_from_classes(tmp_path, name, cells, question):
     assert outline(open_labelled(column_of(tmp_path, cells, name), infer=True))[0] == {name: question.split()}
 
 
+def test_a_stray_word_does_not_turn_a_rating_into_classes(tmp_path):
+    with pytest.raises(InputError, match="'about 2' among the ratings under 'kind'"):
+        open_labelled(column_of(tmp_path, [1, "about 2", 3, 5]), infer=True)
+
+
 @pytest.mark.parametrize("form", ["{}", "T-{}", "a{0}; b{0}"])
 def test_ids_are_not_labels(tmp_path, form):
     with pytest.raises(InputError, match="column 'kind'.*different values.*ids.*--labels"):
@@ -108,10 +116,11 @@ def test_ids_are_not_labels(tmp_path, form):
     [
         ("sms.txt", "ham\tsee you, then\nspam\twin a prize\nham\ton my way\n", "label"),
         ("rows.csv", "kind;Message\nham;see you\nspam;win a prize\nham;on my way\n", "kind"),
+        ("rows.csv", "id,text,Label\n0,see you,ham\n1,win a prize,spam\n2,on my way,ham\n", "Label"),
         ("rows.csv", ",body,kind\n0,see you,ham\n1,win a prize,spam\n2,on my way,ham\n", "kind"),
     ],
 )
-def test_of_two_columns_the_longer_is_the_text(tmp_path, name, content, question):
+def test_the_text_and_the_labels_are_found_with_no_flag(tmp_path, name, content, question):
     found = open_labelled(save(tmp_path, content, name), infer=True)
     assert outline(found) == ({question: ["choice", "ham", "spam"]}, [[0], [1], [0]])
     assert found.examples[1].state == "win a prize"

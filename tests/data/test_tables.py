@@ -44,6 +44,7 @@ FORMS = {
     "excel-plain.csv": CLEAN.replace("an error", "an\xa0error").encode("cp1252"),
     "packed.csv.gz": gzip.compress(CLEAN.encode()),
     "packed.jsonl.gz": gzip.compress(LINES.encode()),
+    "joined.csv": CLEAN.replace("an error", "text,team,urgency,refund\nan error"),
     "total.csv": CLEAN + "Total,,2,\n",
     "described.csv": "By,Ann,on,Monday\n\n" + CLEAN,
     "grouped.csv": "Ticket,,Labels,Money\n" + CLEAN,
