@@ -55,7 +55,7 @@ class Answerer(torch.nn.Module):
 
     def tune(self, rows: list[dict]) -> None:
         texts = [row["text"] for row in rows]
-        labels = torch.tensor([[float(intent in row["intents"]) for intent in INTENTS] for row in rows])
+        labels = torch.tensor([[float(row.get(intent, False)) for intent in INTENTS] for row in rows])
         steps = self.batches(texts, _BATCH) * _EPOCHS
         random.Random(0).shuffle(steps)
         rates = {self.encoder: 1e-4, self.head: 5e-3}

@@ -11,17 +11,21 @@ import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 import laya_mlx
 from laya_mlx import InputError
 from laya_mlx.data.labelled import read_examples
+from laya_mlx.data.table import Table
 from laya_mlx.labelling import identity
 from laya_mlx.labelling.label import label_file
 from laya_mlx.labelling.writer import Piece
 from laya_mlx.questions import parse_questions
 from tests.support import tiny
 from tests.support.labelling import REFUND, in_fours, read, stop_after_four
+
+MARKED_WORDS = ["charged twice", "the app crashes", "refund my invoice", "error", "zzzz 4711 ???", "ÿ"]
 
 
 @pytest.fixture
@@ -128,6 +132,31 @@ def test_a_student_answers_its_own_and_names_its_fallback(cli, checkpoint, quest
     assert {row["team_model"] for row in read(output)} == {str(checkpoint)}
     source.write_text("id,text\n1,\n")
     assert cli(*given).exit_code == 1
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.jsonl", "out.xlsx", "out.parquet", None])
+def test_marks_of_doubt_reach_every_format(tmp_path, name):
+    model = laya_mlx.load(Path(__file__).parents[1] / "release_2/fitted")
+    frame = pd.DataFrame({"text": [f"{one} {other}" for one in MARKED_WORDS for other in MARKED_WORDS]})
+    if name:
+        label_file(model, frame, tmp_path / name)
+        rows = [record.cells for record in Table(tmp_path / name)]
+    else:
+        rows = label_file(model, frame).to_dict("records")
+    answers = [one["answers"]["team"] for one in model.predict_batch(frame, model.questions)]
+    for mark in ("out_of_scope", "low_confidence"):
+        wanted = [answer.get(mark, False) for answer in answers]
+        assert [str(row[f"team_{mark}"]).lower() == "true" for row in rows] == wanted
+        assert set(wanted) == {False, True}
+
+
+@pytest.mark.parametrize("damage", ["", "{", "[]", '{"version": 3}', "progress"])
+def test_a_damaged_journal_is_named_and_overwrite_clears_it(agent, source, output, stopped, damage):
+    journal = output.with_name(".out.csv.job.json")
+    journal.write_text(journal.read_text().replace("rows", "") if damage == "progress" else damage)
+    with pytest.raises(InputError, match="job.json is .*damaged; .*--overwrite"):
+        label_file(agent, source, output, REFUND)
+    assert label_file(agent, source, output, REFUND, overwrite=True)[:3] == (10, 0, 0)
 
 
 def test_a_full_disk_at_every_step_loses_and_doubles_nothing(agent, source, tmp_path, monkeypatch):

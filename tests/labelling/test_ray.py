@@ -17,53 +17,35 @@ from tests.support.agreement import TEXTS, read, write
 
 pytestmark = pytest.mark.skipif(not importlib.util.find_spec("ray"), reason="the ray extra is not installed")
 
+# The cluster is the product's own `--ray local`, so it asks no cloud where it is: see the last test.
 DRIVER = """
-import sys
-import ray
+import os, sys
 from ray._private.state import actors
 from laya_mlx.cli import main
 
-cluster = ray.init(address="local", num_cpus=2, num_gpus=0, include_dashboard=False,
-                   object_store_memory=80 * 2**20, _temp_dir=sys.argv[1])
-main([*sys.argv[2:], "--ray", cluster.address_info["gcs_address"]], standalone_mode=False)
+home = os.environ["HOME"]
+main([*sys.argv[1:], "--ray", "local"], standalone_mode=False)
+assert os.environ["HOME"] == home and "RAY_USAGE_STATS_ENABLED" not in os.environ
 print("workers:", sum("_Worker" in actor["ActorClassName"] for actor in actors().values()))
-ray.shutdown()
 """
 
 
 def on_ray(tmp_path, checkpoint, source, *more):
-    # Without this file Ray asks the clouds' metadata addresses where it is, even with usage stats off.
-    (tmp_path / "ray_bootstrap_config.yaml").write_text("{}")
-    settings = {
-        "HOME": str(tmp_path),
-        "RAY_USAGE_STATS_ENABLED": "0",
-        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system: loopback, and no route lookup
-        "RAY_memory_monitor_refresh_ms": "0",  # other programs' memory must not end the workers
-        "PYTHONPATH": str(Path(__file__).parents[2]),
-    }
-    arguments = ["label", source, "-m", os.path.relpath(checkpoint, tmp_path), "-q", "questions.json"]
-    with tempfile.TemporaryDirectory(
-        dir="/tmp", ignore_cleanup_errors=True
-    ) as short:  # sockets need short paths
-        done = subprocess.run(
-            [
-                sys.executable,
-                "-c",
-                DRIVER,
-                short,
-                *arguments,
-                *more,
-                "--dtype",
-                "float32",
-                "-o",
-                "ray.jsonl",
-                "--workers=2",
-            ],
-            cwd=tmp_path,
-            env=os.environ | settings,
-            capture_output=True,
-            text=True,
-        )
+    arguments = ["label", source, "-m", os.path.relpath(checkpoint, tmp_path), "-q", "questions.json", *more]
+    arguments += ["--dtype", "float32", "-o", "ray.jsonl", "--workers=2"]
+    # Sockets need short paths.
+    with tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as short:
+        settings = {
+            "HOME": str(tmp_path),
+            "RAY_TMPDIR": short,
+            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system: loopback, and no route lookup
+            "RAY_memory_monitor_refresh_ms": "0",  # other programs' memory must not end the workers
+            "RAY_DEFAULT_OBJECT_STORE_MAX_MEMORY_BYTES": str(80 * 2**20),
+            "PYTHONPATH": str(Path(__file__).parents[2]),
+        }
+        others = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
+        command = [sys.executable, "-c", DRIVER, *arguments]
+        done = subprocess.run(command, cwd=tmp_path, env=others | settings, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done
 
@@ -105,25 +87,23 @@ def test_an_agreement_takes_many_rounds_on_the_same_two_workers(tmp_path):
     assert remote == local and 0.5 * len(TEXTS) < sum(row[2] for row in remote) < len(TEXTS) - 256
 
 
-@pytest.mark.parametrize("address", ["127.0.0.1:1", "local"])
-def test_ray_starts_with_no_reports_and_no_cloud_look_up(monkeypatch, tmp_path, address):
-    """No cluster starts: the stand-in runs the checks that a new cluster's head does, with no network."""
+def test_a_new_cluster_sends_no_reports_and_makes_no_cloud_look_up(monkeypatch, tmp_path):
+    """No cluster starts: this runs the checks that a new cluster's head does, with the look-up replaced."""
     from ray._common.usage import usage_lib
 
-    from laya_mlx.labelling import cluster
+    from laya_mlx.labelling.cluster import head_environment
 
-    seen = []
-
-    def init(address, **_):
-        if address == "local":
-            usage_lib.get_cluster_config_to_report(Path("~/ray_bootstrap_config.yaml").expanduser())
-            assert os.environ["HF_HOME"] == HF_HOME
-        seen.append(usage_lib.usage_stats_enabled())
-
+    look_ups = []
+    monkeypatch.setattr(usage_lib, "get_cloud_from_metadata_requests", lambda: look_ups.append(1) or "")
     monkeypatch.setenv("HOME", str(tmp_path))
-    monkeypatch.setenv("HF_HOME", "")
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "1")
-    monkeypatch.setattr(usage_lib, "get_cloud_from_metadata_requests", lambda: seen.append("look-up"))
-    monkeypatch.setattr(cluster.ray, "init", init)
-    cluster.connect(address)
-    assert seen == [False] and Path.home() == tmp_path
+
+    def head_starts():
+        usage_lib.get_cluster_config_to_report(os.path.expanduser("~/ray_bootstrap_config.yaml"))
+        return len(look_ups), usage_lib.usage_stats_enabled()
+
+    before, environment = dict(os.environ), head_environment()
+    assert os.environ == before and head_starts() == (1, True)
+    for name in ("HOME", "RAY_USAGE_STATS_ENABLED"):
+        monkeypatch.setenv(name, environment[name])
+    assert head_starts() == (1, False) and environment["HF_HOME"] == HF_HOME

@@ -10,8 +10,9 @@ import laya_mlx
 from laya_mlx import InputError
 from laya_mlx.evaluation.thresholds import NEVER, agreement_threshold
 from laya_mlx.log import DecisionLog
+from laya_mlx.training.agreement.near_copies import first_copies
 from tests.support import serving
-from tests.support.agreement import TEXTS, Rule, subject
+from tests.support.agreement import SUBJECTS, TEXTS, Rule, subject
 
 QUESTIONS = {
     "topic": {"type": "choice", "instructions": "What is it about?", "criteria": ["theft", "rates", "pin"]},
@@ -82,3 +83,41 @@ def test_a_log_with_too_little_is_refused(states, message, checkpoint, tmp_path)
     with pytest.raises(InputError, match=message):
         laya_mlx.fit(log, tmp_path / "student", agreement=0.9, model="starter")
     assert not (tmp_path / "student").exists()
+
+
+FORMS = ["{}", "Hi! {}", "{} (ticket #48213)", "{} thanks", "{}??"]
+WORDS = (
+    "bank card cash money euro pound phone app account payment transfer refund fee limit friend shop "
+    "travel home week month online wrong late twice new old virtual atm balance charge"
+).split()
+
+
+def messages(count, seed):
+    rng = random.Random(seed)
+    return [f"{rng.choice([*SUBJECTS.values()])} {' '.join(rng.sample(WORDS, 6))}" for _ in range(count)]
+
+
+def test_near_copies_are_grouped_and_a_shared_template_is_not():
+    texts = messages(200, 0)
+    copies = [form.format(text) for form in FORMS for text in texts] + [text.upper() for text in texts]
+    assert first_copies(copies) == list(range(200)) * 6
+    states = [json.dumps({"food_x": x, "food_y": y}) for x in range(15) for y in range(15, 30)]
+    assert first_copies(states) == list(range(225))
+
+
+def test_the_promise_holds_on_new_texts_when_the_log_is_full_of_copies(checkpoint, tmp_path):
+    """The teacher tosses a coin about a pin, and a student can only memorise the outcome."""
+
+    def rule(text):
+        words = [word for word in text.strip("?").split() if word in WORDS]
+        return random.Random(" ".join(words)).randrange(3) if "pin" in text else subject(text)
+
+    teacher, asked = Rule(checkpoint, rule), {"topic": QUESTIONS["topic"]}
+    copies = [form.format(text) for form in [*FORMS[:3], "{}", "{}"] for text in messages(240, 0)]
+    log = logged(tmp_path / "log.db", teacher, copies, asked)
+    report = laya_mlx.fit(log, tmp_path / "student", agreement=0.9, model="starter")
+    assert (report["rows"], report["texts"]) == (1200, 240)
+    fresh = messages(300, 1)
+    results = laya_mlx.load(tmp_path / "student", fallback=teacher).predict_batch(fresh, asked)
+    given = [[*SUBJECTS].index(result["answers"]["topic"]["choice"]) for result in results]
+    assert np.mean(np.equal(given, list(map(rule, fresh)))) >= 0.9
