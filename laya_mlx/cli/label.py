@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     "-o",
     required=True,
     type=click.Path(dir_okay=False, path_type=Path),
-    help=".csv, .tsv, .jsonl, .xlsx or .parquet",
+    help=".csv, .tsv, .jsonl, .json, .xlsx or .parquet",
 )
 @click.option("--probabilities", is_flag=True, help="Add every label's probability.")
 @click.option("--overwrite", is_flag=True, help="Replace the output, or a different unfinished job.")
@@ -56,7 +56,7 @@ def command(
     Example:
       laya-mlx label tickets.csv --model starter --column message --output labelled.csv
     """
-    from ..data.write_text import output_format
+    from ..data.write import output_format
     from ..frames import some
     from ..labelling.label import label_file
 

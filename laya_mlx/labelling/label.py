@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from tqdm import tqdm
 
 from ..data.table import Columns, Table
-from ..data.write_text import output_format
+from ..data.write import output_format
 from ..errors import InputError
 from ..frames import some
-from ..questions import Questions, parse_questions, read_questions
+from ..questions import Question, Questions, parse_questions, read_questions
 from ..training.agreement.audit import check_agreement
 from ..training.run import Run, digest
 from ..training.teacher import Workers, in_this_process
@@ -73,8 +73,8 @@ def label_file(
     if not (total := sum(1 for _ in table)):
         raise InputError(f"{table} has no rows")
     agent = as_agent(agent)
-    extras = {PROBABILITIES: probabilities, MODEL: agent.fallback or agreement, **_marks(agent)}
-    task = _task(agent, table, target, given, [ending for ending, wanted in extras.items() if wanted])
+    extras = [PROBABILITIES] if probabilities else []
+    task = _task(agent, table, target, given, [*extras, MODEL] if agent.fallback or agreement else extras)
     student = None
     if agreement:
         from .with_student import WithStudent
@@ -124,16 +124,17 @@ def _target(table: Table, output: str | Path | None) -> Path | None:
     return target
 
 
-def _marks(model: Any) -> dict[str, bool]:
-    """Which marks of doubt an answer can carry, whether it comes from `model` or from its fallback."""
+def _marks(model: Any, question: Question) -> list[str]:
+    """The marks of doubt that an answer can carry, whether it comes from `model` or from its fallback."""
     specs = []
     while hasattr(model, "spec"):  # a fallback may also be a Router, or the caller's own object
         specs.append(model.spec)
         model = model.fallback and model.fallback.teacher
-    return {
-        OUT_OF_SCOPE: any(spec.has_scope_test for spec in specs),
-        LOW_CONFIDENCE: any(spec.thresholds for spec in specs),
-    }
+    marks = [OUT_OF_SCOPE] if any(spec.has_scope_test for spec in specs) else []
+    # A small model also abstains on a noul where one sentence leans to yes and the whole text does not.
+    if any(spec.thresholds_of(question) for spec in specs) or (marks and question.type == "noul"):
+        marks.append(LOW_CONFIDENCE)
+    return marks
 
 
 def _task(
@@ -143,7 +144,8 @@ def _task(
     if not (parsed := parse_questions(questions)):
         raise InputError(f"there are no questions for {agent.name} to answer; give --questions FILE")
     agent.predict_batch([], questions)  # a student's refusal is no fault of any row
-    writer = Writer(table, output_format(target) if target else "", parsed, extras)
+    endings = {question.id: [*extras, *_marks(agent, question)] for question in parsed}
+    writer = Writer(table, output_format(target) if target else "", parsed, endings)
     return Task(writer, questions, given is None and not agent.questions)
 
 
@@ -153,12 +155,13 @@ def _open_output(run: Run, agent: "Agent", task: Task, student: "WithStudent | N
     if student:
         identity["agreement or embedder"] = digest([student.agreement, student.embedder])
     lacking = [LOW_CONFIDENCE] if agent.spec.lexicon else [LOW_CONFIDENCE, OUT_OF_SCOPE]
-    if missing := [ending for ending in writer.extras if ending in lacking]:
-        extras = [ending for ending in writer.extras if ending not in lacking]
+    extras = {key: [one for one in own if one not in lacking] for key, own in writer.extras.items()}
+    if extras != writer.extras:
         older = replace(task, writer=Writer(writer.table, writer.format, writer.questions, extras))
         if (output := Output(run, older.writer, identity | task_identity(older), model)).can_resume():
+            missing = [name for name in writer.added if name not in older.writer.added]
             warnings.warn(
-                f"an older release began {run.output}, so it has no columns that end in {some(missing)}; "
+                f"an older release began {run.output}, so it lacks the columns {some(missing)}; "
                 "for those, run this again with --overwrite once it has finished",
                 stacklevel=3,
             )

@@ -12,11 +12,12 @@ from dataclasses import asdict, dataclass
 from itertools import chain
 from pathlib import Path
 
+from ..data.write import LINE_FORMATS
 from ..errors import InputError, OutputError
 from ..files import atomic_write, hash_file, make_private
 from ..training.run import VERSION, Run
 from ..training.teacher import check_cache
-from .export import EXPORTERS
+from .export import export
 from .identity import ModelIdentity, file_stamp
 from .writer import Piece, Writer
 
@@ -99,7 +100,7 @@ class Output:
 
     def finish(self) -> None:
         """Give the output its name, and delete the work files."""
-        if export := EXPORTERS.get(self.writer.format):
+        if self.writer.format not in LINE_FORMATS:
             converted = self.run.output.with_name(f".{self.run.output.name}.converted")
             try:
                 with atomic_write(converted) as draft:
@@ -150,7 +151,7 @@ class Output:
             progress = Progress(**{name: int(value) for name, value in saved["progress"].items()})
         except (AttributeError, KeyError, TypeError, ValueError):
             raise self.run.refusal(f"{self.run.journal} is damaged") from None
-        if path == self.run.output and self.writer.format in EXPORTERS:
+        if path == self.run.output and self.writer.format not in LINE_FORMATS:
             if saved.get("exported") == hash_file(path):
                 return progress
         elif _begins_with(path, progress):

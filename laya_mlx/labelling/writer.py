@@ -1,15 +1,15 @@
 """The rows of a labelled file: the input's cells, then the answers."""
 
 import codecs
-import csv
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ..data.delimited import csv_parser, delimited
 from ..data.records import Record
 from ..data.table import Table
-from ..data.write_text import TEXT_FORMATS, delimited, json_lines
+from ..data.write import LINE_FORMATS, SEPARATORS, json_lines
 from ..errors import InputError
 from ..frames import fold
 from ..pipeline.answers import answer_probabilities, answer_value
@@ -30,19 +30,19 @@ class Piece(NamedTuple):
 
 
 class Writer:
-    """`extras` are the endings of the optional columns that each question gets.
+    """`extras` has the endings of each question's optional columns.
 
-    For a spreadsheet, Parquet or a DataFrame, the lines are `[row number, answers]`, which `export` joins.
+    For a format that is written at the end, the lines are `[row number, answers]`, which `export` joins.
     """
 
-    def __init__(self, table: Table, format: str, questions: list[Question], extras: Sequence[str]) -> None:
+    def __init__(self, table: Table, format: str, questions: list[Question], extras: Mapping[Any, Sequence[str]]) -> None:
         self.table, self.format, self.questions, self.extras = table, format, questions, extras
         # A spreadsheet that saves with semicolons opens only those.
-        self.separator = {".csv": ";" if table.source.separator == ";" else ",", ".tsv": "\t"}.get(format)
+        self.separator = ";" if (format, table.source.separator) == (".csv", ";") else SEPARATORS.get(format)
         taken = set(map(fold, table.columns))
         self.names = {
             question.id: _free(
-                str(question.id), ["", "_confidence", *_BY_TYPE[question.type], *extras], taken
+                str(question.id), ["", "_confidence", *_BY_TYPE[question.type], *extras[question.id]], taken
             )
             for question in questions
         }
@@ -82,7 +82,7 @@ class Writer:
 
     def _encode(self, outcomes: Iterable[tuple[Record, Result | InputError]]) -> bytes:
         answered = ((record, self.answers(record, outcome)) for record, outcome in outcomes)
-        if self.format not in TEXT_FORMATS:
+        if self.format not in LINE_FORMATS:
             return json_lines([record.number, answers] for record, answers in answered)
         rows = (self.own_cells(record) | answers for record, answers in answered)
         return (
@@ -104,7 +104,7 @@ class Writer:
                     taken.append(line)
                     yield line.decode("utf-8", "replace")
 
-        rows: Iterator[Any] = csv.reader(lines(), delimiter=self.separator) if self.separator else lines()
+        rows = csv_parser().reader(lines(), delimiter=self.separator) if self.separator else lines()
         if self.separator and next(rows, None):
             yield Piece(b"".join(taken))
             taken.clear()
@@ -112,7 +112,7 @@ class Writer:
             data, own = b"".join(taken), self.own_cells(record)
             if self.separator:
                 start, failed = self._delimited([[*map(own.get, self.table.columns), ""]])[:-2], bool(row[-1])
-            elif self.format in TEXT_FORMATS:
+            elif self.format in LINE_FORMATS:
                 start, failed = json_lines([own])[:-2], not data.endswith(b"null}\n")
             else:
                 start, failed = b"[%d," % record.number, not data.endswith(b"null}]\n")

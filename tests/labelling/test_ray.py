@@ -99,7 +99,7 @@ def test_a_new_cluster_sends_no_reports_and_makes_no_cloud_look_up(monkeypatch, 
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "1")
 
     def head_starts():
-        usage_lib.get_cluster_config_to_report(os.path.expanduser("~/ray_bootstrap_config.yaml"))
+        usage_lib.get_cluster_config_to_report(Path("~/ray_bootstrap_config.yaml").expanduser())
         return len(look_ups), usage_lib.usage_stats_enabled()
 
     before, environment = dict(os.environ), head_environment()

@@ -69,7 +69,7 @@ def test_a_labelling_job_keeps_its_rows(asked, name):
 
 def test_a_fitted_models_job_finishes_with_its_own_columns_and_says_so(asked):
     before = Path("fitted.jsonl.partial").read_bytes()
-    with pytest.warns(match="no columns that end in '_out_of_scope', '_low_confidence'; .*--overwrite"):
+    with pytest.warns(match="lacks the columns .*team_out_of_scope.*; .*--overwrite"):
         assert resume("fitted", asked)[:3] == (40, 0, 8)
     rows = read(Path("fitted.jsonl"))
     assert Path("fitted.jsonl").read_bytes().startswith(before) and list(rows[0]) == list(rows[-1])

@@ -86,10 +86,9 @@ def test_a_log_with_too_little_is_refused(states, message, checkpoint, tmp_path)
 
 
 FORMS = ["{}", "Hi! {}", "{} (ticket #48213)", "{} thanks", "{}??"]
-WORDS = (
-    "bank card cash money euro pound phone app account payment transfer refund fee limit friend shop "
-    "travel home week month online wrong late twice new old virtual atm balance charge"
-).split()
+WORDS = ["bank", "card", "cash", "money", "euro", "pound", "phone", "app", "account", "payment", "transfer"]
+WORDS += ["refund", "fee", "limit", "friend", "shop", "travel", "home", "week", "month", "online", "wrong"]
+WORDS += ["late", "twice", "new", "old", "virtual", "atm", "balance", "charge"]
 
 
 def messages(count, seed):

@@ -27,7 +27,8 @@ class Cascade:
     def __init__(self, labels: TeacherLabels, agreement: float, new_student: Callable[[], Student]) -> None:
         self.labels, self.agreement, self.new_student = labels, agreement, new_student
         self.positions = range(len(labels.questions))
-        self.short = np.flatnonzero(~labels.states.long)  # the rows that a student may answer
+        # The rows that a student may answer.
+        self.eligible = np.flatnonzero(~labels.states.long & ~labels.out_of_scope())
         self.student: Student | None = None
         self.audits: list[Audit] = []
 
@@ -64,9 +65,9 @@ class Cascade:
         """A student, if a random sample shows that one will pay. Nothing else is embedded until then."""
         self._announce("a sample")
         size, student = FIRST_SAMPLE, None
-        while size <= min(_MOST_SAMPLE, max(len(self.short) / 8, FIRST_SAMPLE), len(self.short) / 2):
+        while size <= min(_MOST_SAMPLE, max(len(self.eligible) / 8, FIRST_SAMPLE), len(self.eligible) / 2):
             student = student or self.new_student()
-            sample = self.short[:size]  # rows are numbered in a random order
+            sample = self.eligible[:size]  # rows are numbered in a random order
             self.labels.fill(dict.fromkeys(self.positions, sample))
             if (self.labels.known[:, sample] >= 0).sum(1).min() < size / 2:  # the teacher refuses most rows
                 break
@@ -85,7 +86,7 @@ class Cascade:
         audit = self._new_audit(
             position, np.tile(guesses, 2), np.tile(doubts, 2), labels, np.where(labels == OPEN, 1, 1e-9)
         )
-        _, rates = audit.plan(times=len(self.short) / len(guesses))
+        _, rates = audit.plan(times=len(self.eligible) / len(guesses))
         return float(-np.expm1(-rates).sum() / len(guesses))
 
     def _learn(self, student: Student) -> Guesses:
@@ -93,17 +94,17 @@ class Cascade:
         self._announce("doubtful rows")
         known = self.labels.known
         while True:
-            guesses, batches = student.guess(self.short), {}
+            guesses, batches = student.guess(self.eligible), {}
             room = (_MOST_EXAMPLES - len(student.rows)) // len(self.positions)
             for position, audit in enumerate(self._audits(guesses)):
                 _, rates = audit.plan()
-                certain = self.short[np.isinf(rates[self.short])]
+                certain = self.eligible[np.isinf(rates[self.eligible])]
                 # Only the more doubtful half: once the student has learned those, the rest may be easy.
                 size = min(len(certain) // 2, (known[position] != OPEN).sum() // 2, room)
                 order = np.argsort(-guesses.doubts[position, certain], kind="stable")
                 batches[position] = certain[order[:size]]
             # After a fit, every row is guessed again. A few more examples do not repay that.
-            if sum(map(len, batches.values())) < _LEAST_BATCH + len(self.short) / 200:
+            if sum(map(len, batches.values())) < _LEAST_BATCH + len(self.eligible) / 200:
                 return guesses
             self.labels.fill(batches)
             student.fit(np.flatnonzero((known != OPEN).any(0)))

@@ -28,6 +28,13 @@ class TeacherLabels:
         self.teacher, self.states, self.questions = teacher, states, teacher.questions
         self.known = np.full((len(self.questions), len(states)), OPEN, np.int16)
 
+    def out_of_scope(self) -> np.ndarray:
+        """The rows that the teacher would mark, as far as its scope test can say without running it."""
+        spec, rows = self.teacher.agent.spec, range(len(self.states))
+        if not spec.lexicon:
+            return np.zeros(len(rows), bool)
+        return np.array([spec.lexicon(spec.text(self.states[row])) for row in rows], bool)
+
     def ask(self, rows: Rows) -> dict[int, np.ndarray]:
         """The labels of these rows, without entering them in `known`."""
         wanted = np.zeros(self.known.shape, bool)
