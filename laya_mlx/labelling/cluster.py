@@ -3,6 +3,7 @@
 import atexit
 import math
 import os
+import secrets
 import site
 import subprocess
 import sys
@@ -13,6 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..errors import InputError, needs_extra
+from ..files import atomic_write
 
 with needs_extra("ray"):
     import ray
@@ -47,14 +49,16 @@ def head_environment() -> dict[str, str]:
     """
     from huggingface_hub.constants import HF_HOME
 
-    home, token_folder = Path.home() / ".cache/laya-mlx/ray-home", Path.home() / ".ray"
+    home = Path.home() / ".cache/laya-mlx/ray-home"
     home.mkdir(0o700, parents=True, exist_ok=True)
-    token_folder.mkdir(0o700, exist_ok=True)
     (home / "ray_bootstrap_config.yaml").write_text("{}")
-    if not (home / ".ray").is_symlink():
-        (home / ".ray").symlink_to(token_folder)
-    own = {"HOME": str(home), "HF_HOME": HF_HOME, "PYTHONUSERBASE": site.getuserbase()}
-    return os.environ | own | {"RAY_USAGE_STATS_ENABLED": "0"}
+    # This process joins with the user's own token, which Ray would create here too if it saw the real home.
+    if not (token := Path.home() / ".ray/auth_token").exists():
+        token.parent.mkdir(0o700, exist_ok=True)
+        with atomic_write(token) as draft:
+            draft.write_text(secrets.token_hex(32))
+    users = {"RAY_AUTH_TOKEN_PATH": str(token), "HF_HOME": HF_HOME, "PYTHONUSERBASE": site.getuserbase()}
+    return {**users, **os.environ, "HOME": str(home), "RAY_USAGE_STATS_ENABLED": "0"}
 
 
 def _start_cluster() -> str:

@@ -35,7 +35,9 @@ class Writer:
     For a format that is written at the end, the lines are `[row number, answers]`, which `export` joins.
     """
 
-    def __init__(self, table: Table, format: str, questions: list[Question], extras: Mapping[Any, Sequence[str]]) -> None:
+    def __init__(
+        self, table: Table, format: str, questions: list[Question], extras: Mapping[Any, Sequence[str]]
+    ) -> None:
         self.table, self.format, self.questions, self.extras = table, format, questions, extras
         # A spreadsheet that saves with semicolons opens only those.
         self.separator = ";" if (format, table.source.separator) == (".csv", ";") else SEPARATORS.get(format)
