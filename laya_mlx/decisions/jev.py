@@ -45,13 +45,15 @@ def _summing_to_one(answer: Answer) -> dict[Any, float]:
 
     So the largest gain a last digit each, or the smallest lose one, which leaves their order as it is.
     """
-    units = {label: round(share * _UNITS) for label, share in answer["probabilities"].items()}
-    if missing := _UNITS - sum(units.values()):
-        ranked = sorted(units, key=lambda label: (-units[label], label != answer.get("choice")))
-        movable = ranked if missing > 0 else [label for label in reversed(ranked) if units[label]]
+    shares = dict(answer["probabilities"])
+    if missing := round(_UNITS * (1 - sum(shares.values()))):
+        # The chosen label leads any that tie with it, and the sort keeps that order.
+        labels = [answer["choice"], *shares] if "choice" in answer else shares
+        ranked = sorted(dict.fromkeys(labels), key=shares.__getitem__, reverse=True)
+        movable = ranked if missing > 0 else list(filter(shares.__getitem__, reversed(ranked)))
         for label in movable[: abs(missing)]:
-            units[label] += 1 if missing > 0 else -1
-    return {label: count / _UNITS for label, count in units.items()}
+            shares[label] = (round(shares[label] * _UNITS) + (1 if missing > 0 else -1)) / _UNITS
+    return shares
 
 
 def _extended(fields: Mapping[str, Any], jevs: tuple[str, ...], strict: bool) -> dict[str, Any]:

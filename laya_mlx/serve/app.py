@@ -71,7 +71,7 @@ async def list_models(request: Request) -> Response:
     service: Service = request.app.service
     models, listed = service.ready(), []
     for name, agent in models.agents.items():
-        date = datetime.fromtimestamp(agent.model_runner.embeddings.file.opened.st_mtime, UTC)
+        date = datetime.fromtimestamp(agent.modified, UTC)
         description = f"The Laya checkpoint {agent.name}, on this machine."
         entry: dict[str, Any] = {"name": name, "description": description, "release_date": f"{date:%Y-%m-%d}"}
         if not service.settings.jev_strict:

@@ -48,7 +48,8 @@ class Models:
         # Each model's own questions, by their `repr`, which unlike `==` minds their order.
         self.known = {repr(one.questions): one.questions for one in self.agents.values() if one.questions}
         for agent in self.agents.values():
-            agent.predict(_WARM_UP, agent.questions or {"ready": {"type": "noul", "instructions": _WARM_UP}})
+            questions = agent.questions or {"ready": {"type": "noul", "instructions": _WARM_UP}}
+            agent.predict(_WARM_UP, questions, early=False)  # so that a broken encoder shows now
 
     def __str__(self) -> str:
         return ", ".join(f"{name} ({digest})" for name, digest in self.digests.items())

@@ -51,7 +51,7 @@ class Service:
         """Why requests would fail, if they would."""
         try:
             for agent in self.ready().agents.values():
-                agent.model_runner.embeddings.check()
+                agent.check()
         except CheckpointError as error:
             return str(error)
         if not (self.log and self.log.failing):

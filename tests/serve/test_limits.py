@@ -44,8 +44,8 @@ def unread(http):
 
 
 def test_options_count_in_every_window_and_large_requests_leave_room_for_small(checkpoint, monkeypatch):
-    body, built, rows = json.dumps(WIDE).encode(), [], Request.rows
-    monkeypatch.setattr(Request, "rows", lambda self: built.append(self.tokens) or rows(self))
+    body, built, rounds = json.dumps(WIDE).encode(), [], Request.rounds
+    monkeypatch.setattr(Request, "rounds", lambda self: built.append(1) or rounds(self))
     with running(checkpoint, max_work=60_000) as http, ThreadPoolExecutor(1) as pool:
         with engine_held(), ExitStack() as clients:
             built.clear()
