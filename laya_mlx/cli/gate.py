@@ -72,10 +72,8 @@ def command(
     if not hook:
         if deny_only:
             raise click.UsageError("--deny-only needs --hook")
-        from ..decisions.gate import gate_state
-
         found, asked = read_state(text, state, state_file), read_questions(questions) if questions else None
-        verdict = gate_state(model.runner(), found, asked, require, risk)
+        verdict = model.runner().gate(found, asked, require, risk)
         print_json(verdict.as_json())
         sys.exit(EXIT_CODES[verdict.action])
     if not model.model or (text, state, state_file) != (None, None, None) or sys.stdin.isatty():

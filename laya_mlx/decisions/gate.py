@@ -78,8 +78,8 @@ class Policy:
         return {key: own[key] for key in self.allowed}
 
     def options(self, options: Options) -> Options:
-        """A gate always runs the encoder."""
-        return replace(options, early=False) if hasattr(options, "early") else options
+        """A gate always runs the encoder, and needs to know where each part of the state lies."""
+        return replace(options, early=False, explain=True)
 
     def judge(self, result: Result, state: State = None) -> Verdict:
         """The verdict of the worst question. With the `state`, it quotes the part that decided."""
@@ -96,13 +96,15 @@ class Policy:
             raise InputError(f"question {key!r} has no answer {min(unknown)!r}; it has {', '.join(shares)}")
         if answer.get("out_of_scope"):
             reason = f"{key!r} is out of scope: the state is unlike the model's training texts"
-            return Verdict("escalate", key, 0.0, reason)
+            return Verdict("escalate", key, 0.0, reason, _part_out_of_scope(answer, state))
         p = round(sum(shares.get(label, 0.0) for label in labels), 4)
         found = f"{key!r} is as required with probability {p:g}"
-        part = _part(answer, max(sorted(labels), key=lambda label: shares.get(label, 0), default=None), state)
+        likeliest = max(sorted(labels), key=lambda label: shares.get(label, 0), default=None)
+        part = _least_likely_part(answer, likeliest, state)
         if not p >= self.review:  # also true of NaN
             return Verdict("escalate", key, p, f"{found}, under {self.review:g}", part)
-        if doubt := _doubt(result, key):
+        if doubt := _doubt(result, key, p):
+            part = _part_out_of_scope(answer, state) or part
             return Verdict("review", key, p, f"{found}, but {doubt}", part)
         if p < self.act:
             return Verdict("review", key, p, f"{found}, under {self.act:g}", part)
@@ -193,18 +195,24 @@ def _lowest_shares(answer: Any) -> dict[str, float]:
     return {_spelling(label): share for label, share in shares.items()}
 
 
-def _part(answer: Mapping[str, Any], label: str | None, state: State) -> str | None:
-    """The text of the part that gives `label` least."""
+def _least_likely_part(answer: Mapping[str, Any], label: str | None, state: State) -> str | None:
     spans = {_spelling(key): span for key, span in answer.get("window", {}).get("lowest_at", {}).items()}
     return state_text(state)[slice(*spans[label])] if state is not None and label in spans else None
+
+
+def _part_out_of_scope(answer: Mapping[str, Any], state: State) -> str | None:
+    for part in answer.get("window", {}).get("parts", ()):
+        if state is not None and part.get("reason") == "out_of_scope":
+            return state_text(state)[part["text_start"] : part["text_end"]]
+    return None
 
 
 def _shortlisted(result: Result, key: Any) -> bool:
     return not result.get("shortlist", {}).get(key, {}).get("passthrough", True)
 
 
-def _doubt(result: Result, key: Any) -> str | None:
-    """Why an answer cannot be acted on, however likely it is."""
+def _doubt(result: Result, key: Any, p: float) -> str | None:
+    """Why an answer cannot be acted on at any risk. `p` is its probability in the worst part."""
     answer: Mapping[str, Any] = result["answers"][key]
     usage: Mapping[str, Any] = result.get("usage", {})
     if _shortlisted(result, key):
@@ -215,6 +223,8 @@ def _doubt(result: Result, key: Any) -> str | None:
         return "it is an early answer, from word vectors alone; predict with early=False"
     if answer.get("low_confidence") or answer.get("abstention", "passed") != "passed":
         return "the model abstained"
+    if "window" in answer and p < answer.get("abstention_threshold", 0):
+        return "the model would abstain on part of the state"
     if "window" in answer and answer["window"].get("out_of_scope_count"):
         return "part of the state is out of scope"
     if usage.get("truncated") and key in (usage.get("truncated_questions") or [key]):

@@ -9,11 +9,12 @@ from pydantic import Field, SkipValidation, WithJsonSchema
 
 from .. import __version__, engine, presets
 from ..agent import Agent
-from ..decisions.gate import gate_state
 from ..decisions.rank import RELEVANT
 from ..errors import InputError
+from ..options import Options
 from ..questions import Questions, parse_questions
 from ..router import Router
+from ..text import state_text
 from ..types import Result
 
 # Declared as `str`, or the SDK would parse a text that looks like JSON and could lose part of it.
@@ -36,12 +37,13 @@ Risk = Annotated[
 ]
 Reply = dict[str, Any]
 TOOLS = ("predict", "gate", "preset", "decide", "rank", "status")
+_SHORT = 2048  # characters that take less time to tokenise than to hand to a thread
 
 
 class Tools:
     def __init__(self, runner: Agent | Router) -> None:
         self.runner = runner
-        self.questions = runner.questions if isinstance(runner, Agent) else None
+        self.questions = runner.questions
 
     def offered(self) -> list[str]:
         """The tools that suit the model. One that learned its own questions can answer no others."""
@@ -89,7 +91,10 @@ class Tools:
         if (asked := self.questions if questions is None else questions) is None:
             raise InputError("this model has no questions of its own; give `questions`, or use laya_preset")
         start = time.perf_counter()
-        result = await self.runner.apredict(state, asked, **_keywords(model, lang, min_confidence))
+        # A Router may have to load a checkpoint first, which must not hold up the event loop.
+        on_loop = isinstance(self.runner, Agent) and len(state_text(state)) < _SHORT
+        options = Options.of(_keywords(model, lang, min_confidence))
+        (result,) = await self.runner.arun([state], asked, options, on_loop)
         # The reference's `action.act_probability` says nothing about the answer, and reads as permission.
         answers = {key: _without(answer, "action") for key, answer in result["answers"].items()}
         return _timed(start, **{**result, "answers": answers})
@@ -112,9 +117,7 @@ class Tools:
         `questions` is as in laya_predict.
         """
         start = time.perf_counter()
-        verdict = gate_state(
-            self.runner, state, questions, require, risk, **_keywords(model, lang, min_confidence)
-        )
+        verdict = self.runner.gate(state, questions, require, risk, **_keywords(model, lang, min_confidence))
         return _timed(start, **verdict.as_json())
 
     async def preset(

@@ -4,7 +4,7 @@ import pickle
 import pytest
 
 from laya_mlx import InputError, gate, load
-from laya_mlx.decisions.gate import EarlyResult, Policy, gate_state
+from laya_mlx.decisions.gate import EarlyResult, Policy
 from tests.support import tiny
 
 
@@ -53,6 +53,7 @@ def test_a_missing_answer_escalates(found):
     [
         result(ok=noul(1.0, low_confidence=True)),
         result(ok=noul(1.0, zero_shot=True)),
+        result(ok=noul(1.0, abstention_threshold=0.95, window={"lowest": {"false": 0.0, "true": 0.9}})),
         result(ok=noul(1.0, abstention="unevaluated")),
         result({"truncated": True}, ok=noul(1.0)),
         result({"truncated": True, "truncated_questions": ["ok"]}, ok=noul(1.0)),
@@ -161,8 +162,21 @@ def test_an_early_answer_is_checked_by_the_encoder_or_not_acted_on():
 def test_a_models_own_questions_may_be_left_out(agent, tmp_path, questions):
     student = load(tiny.build(tmp_path / "student", questions=questions))
     require = {"refund": True}
-    assert gate_state(student, "hello", require=require) == student.gate("hello", questions, require)
+    assert student.gate("hello", require=require) == student.gate("hello", questions, require)
     with pytest.raises(InputError, match="no question 'refnd'; it has team, urgency, refund"):
-        gate_state(student, "hello", require={"refnd": True})
+        student.gate("hello", require={"refnd": True})
     with pytest.raises(InputError, match="no questions of its own"):
-        gate_state(agent, "hello", require=require)
+        agent.gate("hello", require=require)
+
+
+@pytest.mark.parametrize(
+    ("state", "part"),
+    [
+        ("My card has arrived.\nSomeone stole my wallet.\nHow do I top up?", "Someone stole my wallet."),
+        ({"about": "How do I top up?", "message": "Someone stole my wallet."}, "Someone stole my wallet."),
+        ("How do I top up? Photosynthesis yields glucose.", "Photosynthesis yields glucose."),
+    ],
+)
+def test_a_real_verdict_quotes_the_line_or_field_that_stops_it(state, part):
+    verdict = load("starter").gate(state, require={"lost_or_stolen": False})
+    assert not verdict and verdict.part == part
