@@ -83,7 +83,7 @@ def _of_one_teacher(log: Any, wanted: Any) -> tuple[str, list[Decision]]:
     for decision in read_log(log, last=MOST_DECISIONS):
         # Behind a student, a teacher sees only the doubtful states, which are no sample of the traffic.
         if decision.state is not None and not any("model" in one for one in decision.answers.values()):
-            by_model[getattr(decision, "digest", None) or decision.model].append(decision)
+            by_model[decision.digest or decision.model].append(decision)
     if not by_model:
         raise InputError(f"{log} has no states that a teacher answered alone; serve it with --log-states")
     names = {key: key if key == own[-1].model else f"{own[-1].model}@{key}" for key, own in by_model.items()}
