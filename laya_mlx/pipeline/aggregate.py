@@ -99,14 +99,21 @@ class Votes:
             not len(parts) or not self._in_scope.any() or question.aggregate == "mean"
         ):
             return message
-        best = int(parts[self._departure()[parts].argmax()])
+        departure = self._departure()
+        best = int(parts[departure[parts].argmax()])
         if message is None or question.aggregate != "auto":
             return best
         labels = self.p.argmax(1)
         if (labels[parts] == labels[message]).all() and not self.usual:
             # So that more text cannot make the answer surer than its least sure part.
             return best if question.type == "noul" else int(parts[self.p[parts].max(1).argmin()])
-        return best if question.type == "noul" and self._overrules(best, message, parts) else message
+        if question.type == "noul":
+            return best if self._overrules(best, message, parts) else message
+        # A scope test that goes by words lets some of a letter's pleasantries into its message, but it also
+        # weighs each part, so there the message is only one more voter.
+        weighed = question.type == "choice" and any(scope.weight != 1 for scope in self.scopes)
+        competes = weighed and not self._voters.all() and departure[best] > departure[message]
+        return best if competes else message
 
     def _overrules(self, best: int, message: int, parts: np.ndarray) -> bool:
         """Whether a noul goes by the part that leans most to what it looks for, and not by the message."""

@@ -103,9 +103,8 @@ class Lexicon:
         best = _best(tallies)
         out_of_scope = self._out_of_scope(best) or not text.strip()
         mixed = any(self._out_of_scope(tally) and tally.against >= _STRANGE for tally in tallies)
-        return Scope(
-            out_of_scope, float(out_of_scope), mixed, best.foreign > self.most_foreign, best.familiar**3
-        )
+        weight = Tally.joined(tallies).familiar ** 3
+        return Scope(out_of_scope, float(out_of_scope), mixed, best.foreign > self.most_foreign, weight)
 
     def _out_of_scope(self, tally: Tally) -> bool:
         return tally.familiar < self.least_familiar or tally.foreign > self.most_foreign
