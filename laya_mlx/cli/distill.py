@@ -3,13 +3,14 @@ from typing import Any
 
 import click
 
-from ..training.train.config import STUDENT, TrainConfig
+from ..training.train.config import STUDENT
+from .labelled import ExampleFlags
 from .shared import print_json
 from .train_flags import train_flags
 
 
 @click.command("distill")
-@train_flags(STUDENT, labels_required=False)
+@train_flags(STUDENT)
 @click.option("--teacher", metavar="MODEL", help="Answers wherever FILE has no label.")
 @click.option("--words", metavar="MODEL", help="Whose embeddings to start from.  [default: the teacher's]")
 @click.option("--width", default=128, show_default=True, help="The student's width, a multiple of 64.")
@@ -21,9 +22,7 @@ from .train_flags import train_flags
     help="The share of rows that get a signature or a letter around them, for the student to pass over.",
 )
 @click.option("--device", help="gpu or cpu.  [default: a GPU if there is one]")
-def command(
-    examples: list[Any], questions: dict[str, Any], output: Path, settings: TrainConfig, **keywords: Any
-) -> None:
+def command(data: ExampleFlags, output: Path, **keywords: Any) -> None:
     """Train a small student that answers only your questions, on the texts in FILE.
 
     Labels in FILE are used where there are any. If the run is killed, the same command resumes it.
@@ -34,4 +33,5 @@ def command(
     """
     from ..training.train.distill import distill
 
-    print_json({"output": str(output)} | distill(examples, questions, output, **vars(settings) | keywords))
+    labelled = data.open(labels_required=False)
+    print_json({"output": str(output)} | distill(labelled, labelled.questions, output, **keywords))

@@ -1,14 +1,14 @@
+from functools import cache
 from pathlib import Path
-from typing import Any
 
 import click
 
-from .labelled import labelled_flags, load_labelled
+from .labelled import ExampleFlags, example_flags
 from .shared import ModelFlags, model_flags, print_json
 
 
 @click.command("eval")
-@labelled_flags
+@example_flags()
 @click.option(
     "--precision",
     type=click.FloatRange(0, 1, min_open=True, max_open=True),
@@ -37,6 +37,7 @@ from .shared import ModelFlags, model_flags, print_json
 @click.option("--json", "as_json", is_flag=True, help="Print every figure as JSON.")
 @model_flags
 def command(
+    data: ExampleFlags,
     model: ModelFlags,
     precision: float,
     order_rows: int,
@@ -44,12 +45,11 @@ def command(
     seed: int,
     plot: Path | None,
     as_json: bool,
-    **data: Any,
 ) -> None:
     """Measure a model on labelled rows, and find the threshold for a wanted precision.
 
     FILE is any table that `label` reads, with a text column and a column for each question. Without
-    --questions, a student is asked those of its own that have a column.
+    --questions, a model that has questions of its own is asked those that have a column.
 
     \b
     Example:
@@ -62,11 +62,12 @@ def command(
         from ..evaluation.plot import check_name, plot_reliability
 
         check_name(plot)
-    agent, examples, questions = load_labelled(model, **data)
+    load = cache(model.load)
+    labelled = data.open(model_questions=lambda: load().questions)
     report = evaluate(
-        agent,
-        examples,
-        questions,
+        load(),
+        labelled,
+        labelled.questions,
         precision=precision,
         order_rows=order_rows,
         robustness_rows=robustness_rows,
@@ -74,8 +75,8 @@ def command(
         progress=True,
     )
     if as_json:
-        print_json({"model": agent.name, **report})
+        print_json({"model": load().name, **report})
     else:
-        click.echo(as_text(report).encode("utf-8", "backslashreplace"))
+        click.echo(as_text(report))
     if plot:
         plot_reliability(report, plot)

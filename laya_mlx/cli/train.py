@@ -5,12 +5,13 @@ import click
 
 from ..model.config import OPTION_LAYOUTS
 from ..training.train.config import TrainConfig
+from .labelled import ExampleFlags
 from .shared import print_json
 from .train_flags import train_flags
 
 
 @click.command("train")
-@train_flags(TrainConfig(), labels_required=True)
+@train_flags(TrainConfig())
 @click.option(
     "--model", "-m", default="english", show_default=True, help="A checkpoint or a ModernBERT encoder."
 )
@@ -25,9 +26,7 @@ from .train_flags import train_flags
     help="'parallel' makes the options' order irrelevant.  [default: the model's]",
 )
 @click.option("--device", help="gpu or cpu.  [default: a GPU if there is one]")
-def command(
-    examples: list[Any], questions: dict[str, Any], output: Path, settings: TrainConfig, **keywords: Any
-) -> None:
+def command(data: ExampleFlags, output: Path, **keywords: Any) -> None:
     """Fine-tune on FILE, a table with a text column and a column for each question.
 
     If the run is killed, the same command resumes it.
@@ -38,4 +37,5 @@ def command(
     """
     from ..training.train.train import train
 
-    print_json({"output": str(output)} | train(examples, questions, output, **vars(settings) | keywords))
+    labelled = data.open()
+    print_json({"output": str(output)} | train(labelled, labelled.questions, output, **keywords))

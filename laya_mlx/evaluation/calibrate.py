@@ -16,8 +16,8 @@ from ..data.labelled import Example
 from ..errors import InputError
 from ..files import check_absent, read_json, reserved
 from ..questions import Question, Questions, State, parse_questions
-from . import metrics
-from .evaluate import STATES_AT_ONCE, labelled_cases, open_inputs
+from .evaluate import STATES_AT_ONCE, labelled_cases, open_with_model
+from .report import Predictions, question_report
 
 
 def calibrate(
@@ -38,21 +38,22 @@ def calibrate(
     if output is None:
         raise InputError("give output=, the calibration file to write")
     output = Path(output).expanduser()
-    for given in (examples, questions):
-        if isinstance(given, str | Path) and Path(given).expanduser().resolve() == output.resolve():
-            raise InputError(f"the output is an input, {given}; choose another name")
     with reserved(output):
-        if output.is_dir():
-            raise InputError(f"{output} is a folder; name the calibration file to write")
-        _check_replaceable(output, overwrite)
-        agent, examples, questions = open_inputs(agent, examples, questions, **table)
-        fitted, figures = _fit(agent, examples, questions, progress)
-        _check_replaceable(output, overwrite)
+        check_output(output, [examples, questions], overwrite)
+        agent, labelled = open_with_model(agent, examples, questions, **table)
+        fitted, figures = _fit(agent, labelled.examples, labelled.questions, progress)
+        check_output(output, [], overwrite)  # a file may have appeared during the work
         fitted.write(output, agent.name, agent.cfg)
     return figures
 
 
-def _check_replaceable(output: Path, overwrite: bool | None) -> None:
+def check_output(output: Path, inputs: Sequence[Any], overwrite: bool | None) -> None:
+    """Refuse an output that would replace an input, a folder, or a file that should be kept."""
+    for given in inputs:
+        if isinstance(given, str | Path) and Path(given).expanduser().resolve() == output.resolve():
+            raise InputError(f"the output is an input, {given}; choose another name")
+    if output.is_dir():
+        raise InputError(f"{output} is a folder; name the calibration file to write")
     if overwrite is None:
         with suppress(InputError):
             saved = read_json(output)
@@ -64,9 +65,8 @@ def _check_replaceable(output: Path, overwrite: bool | None) -> None:
 def _fit(
     agent: Agent, examples: Sequence[Example], questions: Questions, progress: bool
 ) -> tuple[Temperatures, dict[Any, dict[str, Any]]]:
-    if agent._fallback:
+    if agent.fallback:
         raise InputError("a calibration belongs to one checkpoint; leave the fallback out")
-    agent.run([], questions)  # a student refuses what it did not learn, before any work
     cases = labelled_cases(examples, parse_questions(questions))
     _check_enough(Counter(question.type for question, states, _ in cases for _ in states))
     measured, in_rounds = [], set()
@@ -81,7 +81,7 @@ def _fit(
             measured.append((question, np.stack(rows), targets))
     records = [(asked.type, z, t) for asked, zs, ts in measured for z, t in zip(zs, ts, strict=True)]
     fitted = fit_temperatures(records, agent.temperatures)
-    # Rounds meet several buckets, and what `_logits` says of them holds only if all share a temperature.
+    # A choice in rounds has rows of several sizes, which must share a temperature for `_logits` to hold.
     buckets = {name: value for name, value in fitted.by_bucket.items() if name.split(":")[0] not in in_rounds}
     fitted = Temperatures(fitted.by_type, buckets)
     return fitted, {
@@ -116,12 +116,11 @@ def _compare(
     found: dict[str, Any] = {"rows": len(targets)}
     for name, temperatures in ("before", before), ("after", after):
         temperature = temperatures(question.type, len(question.labels))
-        p = softmax(logits / temperature)
-        bins = metrics.reliability(p.max(1), p.argmax(1) == targets.argmax(1))
-        found[name] = {
-            "temperature": temperature,
-            "log_loss": float(-(targets * np.log(np.maximum(p, 1e-12))).sum(1).mean()),
-            "calibration_error": metrics.calibration_error(bins),
+        report = question_report(
+            question, Predictions.from_probabilities(softmax(logits / temperature)), targets
+        )
+        found[name] = {"temperature": temperature} | {
+            key: report[key] for key in ("log_loss", "calibration_error")
         }
     if (reached := found["after"]["temperature"]) in (LOWEST, HIGHEST) and len(targets) >= FEWEST:
         message = f"question {question.id!r} is at the temperature limit of {reached}; check it with `eval`"

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -9,11 +10,9 @@ import numpy as np
 from tqdm import tqdm
 
 from ..agent import Agent, as_agent
-from ..data.labelled import Example, read_examples
-from ..data.table import Table
+from ..data.labelled import Example, Labelled, open_labelled
 from ..errors import InputError
-from ..frames import is_frame, some
-from ..questions import Question, Questions, State, parse_questions, read_questions
+from ..questions import Question, Questions, State, parse_questions
 from ..runner import Runner
 from . import metrics, robustness
 from .report import Predictions, Report, credit, question_report, true_labels
@@ -48,13 +47,12 @@ def evaluate(
     signature and in a letter.
 
     `agent` is loaded already, or is what `load` takes. `examples` is a list of `Example`, or a table, which
-    `read_examples` reads with the keywords in `table`. `questions` is a dict or a JSON file; without it, each
+    `open_labelled` reads with the keywords in `table`. `questions` is a dict or a JSON file; without it, each
     row is asked the questions that it carries, or a student those of its own that have labels.
     """
     if not 0 < precision < 1:
         raise InputError(f"precision must be above 0 and below 1, such as 0.95, not {precision!r}")
-    runner, examples, specs = open_inputs(agent, examples, questions, **table)
-    runner.run([], specs)  # a student refuses what it did not learn, before any work
+    runner, (specs, examples, *_) = open_with_model(agent, examples, questions, **table)
     cases = labelled_cases(examples, parse_questions(specs))
     total = sum(
         len(states) + min(order_rows, len(states)) + len(_FORMS) * len(_texts(states)[:robustness_rows])
@@ -65,12 +63,7 @@ def evaluate(
     with tqdm(total=total, unit=" answers", disable=None if progress else True, leave=False) as bar:
 
         def ask(question: Question, states: Sequence[State], changes: Mapping[str, Any]) -> Predictions:
-            asked, answers = {question.id: {**specs[question.id], **changes}}, []
-            for start in range(0, len(states), STATES_AT_ONCE):
-                results = runner.run(states[start : start + STATES_AT_ONCE], asked)
-                answers += [result["answers"][question.id] for result in results]
-                bar.update(len(results))
-            return Predictions.from_answers(question, answers)
+            return predictions(runner, question, {**specs[question.id], **changes}, states, bar.update)
 
         for question, states, targets in cases:
             answers = ask(question, states, {})
@@ -90,43 +83,32 @@ def evaluate(
     return report
 
 
-def open_inputs(
-    model: Any,
-    examples: Any,
-    questions: Questions | str | Path | None,
-    labels: Mapping[Any, str] | None = None,
-    **table: Any,
-) -> tuple[Agent, Sequence[Example], dict[Any, Any]]:
-    """The model, the examples and the questions. Given questions, a bad table shows before a model loads."""
-    default = None
-    if questions is None and (isinstance(examples, str | Path) or is_frame(examples)):
-        layout = {key: table.pop(key) for key in ("column", "encoding", "sheet", "header") if key in table}
-        default = (examples := Table(examples, **layout)).questions
-    if questions is None and not (default := default or getattr(model := as_agent(model), "questions", None)):
-        raise InputError("this model has no questions of its own; give questions=")
-    specs = read_questions(default or questions or {})
-    if unknown := (labels or {}).keys() - specs.keys():
-        raise InputError(
-            f"labels= maps question ids to columns, and {some(unknown)} is not one of {some(specs)}"
-        )
-    if not isinstance(examples, list | tuple) or not all(isinstance(one, Example) for one in examples):
-        examples = read_examples(
-            examples,
-            parse_questions(specs),
-            labels_required=questions is not None,
-            label_columns=labels,
-            **table,
-        )
-    elif labels or table:
-        raise TypeError(
-            f"{next(iter(table), 'labels')!r} is not a keyword for examples that are already read"
-        )
-    if questions is None:
-        labelled = {key for example in examples for key in example.targets}
-        if missing := (labels or {}).keys() - labelled if labelled else labels or specs:
-            raise InputError(f"no row has a label for {some(missing)}; labels= maps a question to its column")
-        specs = {key: spec for key, spec in specs.items() if key in labelled}
-    return as_agent(model), examples, specs
+def open_with_model(
+    model: Any, examples: Any, questions: Questions | str | Path | None, **table: Any
+) -> tuple[Agent, Labelled]:
+    """The model and the labelled table. A bad table is refused before the model loads, where it can be."""
+    load = cache(lambda: as_agent(model))
+    found = open_labelled(
+        examples, questions, model_questions=lambda: getattr(load(), "questions", None), **table
+    )
+    load().run([], found.questions)  # a student refuses what it did not learn, before any work
+    return load(), found
+
+
+def predictions(
+    runner: Runner,
+    question: Question,
+    spec: Mapping[str, Any],
+    states: Sequence[State],
+    advance: Callable[[int], Any] = int,
+) -> Predictions:
+    """The answers that `predict` gives to one question. `advance` is told how many more are done."""
+    answers = []
+    for start in range(0, len(states), STATES_AT_ONCE):
+        results = runner.run(states[start : start + STATES_AT_ONCE], {question.id: spec})
+        answers += [result["answers"][question.id] for result in results]
+        advance(len(results))
+    return Predictions.from_answers(question, answers)
 
 
 def labelled_cases(

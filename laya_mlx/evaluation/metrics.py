@@ -20,6 +20,11 @@ def f1_scores(predicted: np.ndarray, true: np.ndarray) -> dict[str, Any]:
     }
 
 
+def level_errors(p: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """For a score: each row's distance between the expected level and the true one."""
+    return np.abs((p - targets) @ np.arange(p.shape[1]))
+
+
 def wilson(hits: float, count: int) -> list[float]:
     """The 95% interval of a share."""
     z = 1.959964

@@ -14,6 +14,7 @@ from .thresholds import find_thresholds
 
 Report = dict[str, Any]
 
+_LEAST_P = 5e-5  # an answer rounds anything smaller to 0, whose log loss would be infinite
 _CLEAR_ERRORS = 2  # a gain in accuracy, in standard errors
 _CLEAR_NATS = 3  # a gain in log-likelihood, which chance gives less than one time in twenty
 _CLEAR_SHARE = 0.25  # of the loss, for rows too few or labels too soft to add up to that many nats
@@ -69,7 +70,7 @@ class Totals(NamedTuple):
 
     @classmethod
     def of(cls, predictions: Predictions, targets: np.ndarray) -> "Totals":
-        loss = (targets * np.log((targets + 1e-12) / (predictions.p + 1e-12))).sum()
+        loss = (targets * np.log(np.maximum(targets, _LEAST_P) / np.maximum(predictions.p, _LEAST_P))).sum()
         return cls(len(targets), float(credit(predictions.label, targets).sum()), max(0.0, float(loss)))
 
     @classmethod
@@ -137,7 +138,7 @@ def question_report(
     if abstained.any():
         found["accuracy_when_answered"] = None if abstained.all() else float(right[~abstained].mean())
     if question.type == "score":
-        found["mean_absolute_error"] = float(np.abs((p - targets) @ np.arange(len(names))).mean())
+        found["mean_absolute_error"] = float(metrics.level_errors(p, targets).mean())
     if question.type == "noul":
         found["positive"] = metrics.f1_scores(label == 1, truth[:, 1])
     if precision:

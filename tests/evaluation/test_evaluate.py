@@ -276,7 +276,7 @@ def test_a_student_is_asked_its_own_questions_that_have_a_column(cli, tmp_path, 
         "team",
         "refund",
     ]
-    assert "the questions are 'team'" in cli(*given, "--labels", "teem=category").stderr
+    assert "'teem' is not one of 'team'" in cli(*given, "--labels", "teem=category").stderr
     path.write_text("body,category\nhello,billing\n")
     assert "--labels QUESTION=COLUMN" in cli(*given).stderr
 

@@ -9,22 +9,26 @@ import pytest
 import laya_mlx
 from laya_mlx.checkpoint.temperatures import fit_temperatures
 from laya_mlx.data.labelled import read_examples
+from laya_mlx.evaluation.report import Predictions
 from laya_mlx.questions import parse_questions
-from laya_mlx.training.train.baselines import compare
 from laya_mlx.training.train.config import STUDENT
 from laya_mlx.training.train.dataset import TrainingRow, split
+from laya_mlx.training.train.summary import totals_by_question, verdict
 from tests.support.training import ASKED, CUES, messages, table
 
 
 def judged(truth, model, start=0.5, question="q"):
     """Each argument is the probability of yes, for every row or for all."""
     truth, model, start = (
-        [np.array([1 - p, p]) for p in np.broadcast_to(one, len(truth))] for one in (truth, model, start)
+        np.array([[1 - p, p] for p in np.broadcast_to(one, len(truth))]) for one in (truth, model, start)
     )
-    keys = np.broadcast_to(question, len(truth)).tolist()
-    return compare(
-        [TrainingRow(None, t, 0, key, (0, 1)) for t, key in zip(truth, keys, strict=True)], model, start
-    )
+    keys = np.broadcast_to(question, len(truth))
+    measured = [
+        (asked, Predictions.from_probabilities(model[keys == asked.id]), truth[keys == asked.id])
+        for asked in parse_questions(dict.fromkeys(keys.tolist(), ASKED["refund"]))
+    ]
+    rows = [TrainingRow(None, target, 0, key) for target, key in zip(truth, keys, strict=True)]
+    return verdict(measured, totals_by_question(rows, start))
 
 
 RARE = np.array([1.0] * 4 + [0.0] * 196)
@@ -74,7 +78,7 @@ def test_a_model_at_chance_is_an_error_and_its_weights_are_kept(cli, checkpoint,
     )
     (tmp_path / "q.json").write_text(json.dumps({"team": ASKED["team"]}))
     given = [command, rows, "-q", tmp_path / "q.json", "-o", tmp_path / "out", "--epochs", 0.3]
-    given += ["-m", checkpoint] if command == "train" else []
+    given += ["-m", checkpoint] if command == "train" else ["--width", 64]
     for kept in "out.rejected", "out.rejected-2":
         failed = cli(*given)
         assert (failed.exit_code, failed.stdout) == (1, "")
@@ -89,7 +93,7 @@ def test_with_thinned_negatives_the_figures_and_temperature_are_those_of_real_us
     rng, asked = random.Random(0), {"refund": ASKED["refund"]}
     noisy = [row | {"refund": row["refund"] and rng.random() < 0.7} for row in messages(400)]
     rows, settings = table(tmp_path / "t.jsonl", noisy), {"negatives": 1, "epochs": 8, "validation": 0.3}
-    summary = laya_mlx.distill(rows, asked, tmp_path / "out", keep_weak=True, **settings)
+    summary = laya_mlx.distill(rows, asked, tmp_path / "out", keep_weak=True, width=64, **settings)
     (question,) = parsed = parse_questions(asked)
     _, held = split(read_examples(rows, parsed), STUDENT.updated(settings)[0])
     agent = laya_mlx.load(tmp_path / "out", dtype="float32")

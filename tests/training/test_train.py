@@ -15,11 +15,15 @@ from laya_mlx.engine import choose
 from laya_mlx.model.ops import Ops
 from laya_mlx.questions import parse_questions
 from laya_mlx.training.base_model import open_base_model
-from laya_mlx.training.train.config import TrainConfig
+from laya_mlx.training.train.config import STUDENT, TrainConfig
 from laya_mlx.training.train.dataset import Dataset, split
+from laya_mlx.training.train.keywords import neutral_answer
 from laya_mlx.training.train.trainer import Trainer
 from tests.support.tiny import QUESTIONS
 from tests.support.training import ASKED, messages, table
+
+# A narrow student, at a rate that suits so easy a task, learns it in a hundred steps.
+QUICK = ["--width", 64, "--learning-rate", 1e-3, "--dropout", 0, "--wrappers", 0]
 
 
 @pytest.fixture(scope="module")
@@ -54,7 +58,7 @@ def student(files, tmp_path_factory):
     from laya_mlx.cli import main
 
     output = tmp_path_factory.mktemp("student") / "student"
-    flags = ["distill", *files, "-o", output, "--epochs", 10, "--dropout", 0]
+    flags = ["distill", *files, "-o", output, "--epochs", 8, *QUICK]
     assert CliRunner().invoke(main, list(map(str, flags)), catch_exceptions=False).exit_code == 0
     return output
 
@@ -75,7 +79,7 @@ def test_a_student_learns_from_labels_and_runs_in_pytorch(student):
 def test_a_student_learns_from_a_teacher_alone(cli, files, student, tmp_path):
     texts = table(tmp_path / "texts.jsonl", [{"text": row["text"]} for row in messages(300, seed=2)])
     assert "no labels" in cli("distill", texts, *files[1:], "-o", tmp_path / "out").stderr
-    flags = ["--teacher", student, "--epochs", 15, "--dropout", 0]
+    flags = ["--teacher", student, "--epochs", 8, *QUICK]
     report = json.loads(cli("distill", texts, *files[1:], "-o", tmp_path / "out", *flags).stdout)
     assert report["held_out"]["agreement"] > 0.95
     assert report["questions"]["refund"]["f1_on_yes"] > 0.9
@@ -115,7 +119,7 @@ def test_train_tunes_a_plain_encoder(cli, files, student, tmp_path):
         name.replace("encoder.", "model."): t for name, t in tensors(student).items() if "encoder." in name
     }
     safetensors.numpy.save_file(plain, encoder / "model.safetensors")
-    flags = ["--epochs", 8, "--learning-rate", 5e-4, "--patience", 8]
+    flags = ["--epochs", 4, "--learning-rate", 1e-3, "--patience", 8]
     losses = json.loads(cli("train", *files, "-m", encoder, "-o", tmp_path / "out", *flags).stdout)[
         "validation_loss"
     ]
@@ -161,7 +165,7 @@ def test_a_killed_run_resumes_to_the_same_weights(cli, files, checkpoint, tmp_pa
     monkeypatch.setattr(Trainer, "step", dying)
     assert cli(*command, tmp_path / "out").exit_code == 1
     assert not (tmp_path / "out").exists()
-    assert json.loads((tmp_path / "out.partial/run.json").read_text())["version"] == 1
+    assert json.loads((tmp_path / "out.partial/run.json").read_text())["version"] == 3
     assert "unfinished run" in cli(*command, tmp_path / "out", "--seed", 1).stderr
     assert cli(*command, tmp_path / "out").exit_code == 0
     assert counts.count(1) == 1
@@ -244,7 +248,7 @@ def test_accumulating_or_recomputing_saves_memory_and_changes_no_gradient(
 
 def test_the_python_calls_take_paths(files, student, tmp_path):
     report = laya_mlx.distill(
-        str(files[0]), str(files[2]), str(tmp_path / "a"), teacher=student, epochs=1, keep_weak=True
+        str(files[0]), str(files[2]), str(tmp_path / "a"), teacher=student, epochs=0.3, keep_weak=True
     )
     assert report["held_out"]["answers"] > 0
     laya_mlx.train(
@@ -275,7 +279,7 @@ def test_a_student_is_tuned_on_a_dicts_text_as_it_reads_it(student, tmp_path):
 
 
 def test_a_model_trained_with_parallel_options_ignores_their_order(cli, files, student, tmp_path):
-    flags = ["--option-layout", "parallel", "--epochs", 6, "--patience", 8, "--learning-rate", 3e-4]
+    flags = ["--option-layout", "parallel", "--epochs", 3, "--patience", 8, "--learning-rate", 1e-3]
     cli("train", *files, "-m", student, "-o", tmp_path / "out", *flags)
     assert accuracy(tmp_path / "out") > 0.95
 
@@ -321,3 +325,69 @@ def test_keeping_layers_writes_a_shorter_encoder(cli, files, checkpoint, tmp_pat
     flags = ["--keep-layers", 2, "--epochs", 0.1, "--keep-weak"]
     cli("train", *files, "-m", checkpoint, "-o", tmp_path / "out", *flags)
     assert laya_mlx.load(tmp_path / "out").checkpoint.config.local == (False, True)
+
+
+SPANISH = {
+    "refund": ["quiero un reembolso de", "devuélvanme el dinero de", "necesito recuperar lo pagado por"],
+    "other": ["cuál es el precio de", "dónde puedo recoger", "cuándo llegará"],
+    "things": [
+        "mi pedido",
+        "la tarjeta",
+        "este billete",
+        "los zapatos",
+        "una lámpara",
+        "esa cena",
+        "mi vuelo",
+    ],
+}
+
+
+def test_a_tuned_student_takes_in_its_new_rows_and_is_measured_as_it_answers(student, tmp_path):
+    asked = {"refund": ASKED["refund"]}
+    rows = [
+        {"text": f"{opening} {thing}", "refund": kind == "refund"}
+        for kind in ("refund", "other")
+        for opening in SPANISH[kind]
+        for thing in SPANISH["things"]
+    ]
+    settings = {"epochs": 20, "learning_rate": 2e-3, "patience": 8, "validation": 0.25}
+    path = table(tmp_path / "rows.jsonl", rows)
+    summary = laya_mlx.train(path, asked, tmp_path / "out", model=student, **settings)
+    tuned = laya_mlx.load(tmp_path / "out")
+
+    def marked(model, texts):
+        return ["out_of_scope" in one["answers"]["refund"] for one in model.predict_batch(texts, asked)]
+
+    texts = [row["text"] for row in rows]
+    assert all(marked(laya_mlx.load(student), texts)) and not any(marked(tuned, texts))
+    others = ["I my card money order help", "Ich möchte mein Geld zurück", "Bake the dough until golden"]
+    assert marked(tuned, others) == [False, True, True]
+    _, held = split(read_examples(path, parse_questions(asked)), TrainConfig(**settings))
+    found = laya_mlx.evaluate(tuned, held, asked, order_rows=0)["questions"]["refund"]
+    assert summary["accuracy"]["model"] == round(found["accuracy"], 4) > 0.8
+    assert summary["log_loss"]["model"] == pytest.approx(found["log_loss"], abs=1e-4)
+    assert summary["out_of_scope"] == found["out_of_scope"] == 0
+
+
+def test_a_student_of_json_states_ignores_the_order_of_their_keys(tmp_path):
+    rows = [{"state": {"text": row.pop("text"), "id": n}} | row for n, row in enumerate(messages(30))]
+    settings = {"width": 64, "epochs": 0.5, "wrappers": 0, "keep_weak": True}
+    laya_mlx.distill(table(tmp_path / "rows.jsonl", rows), ASKED, tmp_path / "out", **settings)
+    agent, state = laya_mlx.load(tmp_path / "out"), rows[0]["state"]
+    assert agent.predict(state, ASKED) == agent.predict(dict(reversed(state.items())), ASKED)
+    assert agent.predict(state, ASKED) != agent.predict(state | {"id": 7777}, ASKED)
+
+
+def test_the_neutral_answer_is_that_of_texts_with_no_keyword():
+    texts = [["stolen", f"a{n}"] for n in range(70)] + [[f"b{n}"] for n in range(30)]
+    assert neutral_answer(texts, np.eye(2)[[1] * 70 + [0] * 30])[0] > 0.9
+
+
+def test_no_boilerplate_says_what_a_question_asks_about(agent, tmp_path):
+    rows = [{"text": f"Thanks for order {n}", "q": True} for n in range(10)]
+    rows += [{"text": f"Where is my box for order {n}", "q": False} for n in range(40)]
+    asked = parse_questions({"q": {"type": "noul", "instructions": "Do they say so?"}})
+    examples = read_examples(table(tmp_path / "rows.jsonl", rows), asked)
+    choices = Dataset(examples, asked, agent.tok, 512, STUDENT).boilerplate["q"]
+    used = [agent.tok.decode(before + after) for before, after in choices]
+    assert len(used) > 1 and not any("Thanks" in text for text in used)

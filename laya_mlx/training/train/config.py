@@ -11,6 +11,8 @@ _LAYERS = {"head": 0, "all": None}
 
 @dataclass(frozen=True)
 class TrainConfig:
+    """The journal of an unfinished run holds a hash of these fields, so their names and order are fixed."""
+
     layers: int | None = None  # encoder layers that learn, from the top: 0 for none, None for everything
     epochs: float = 3
     learning_rate: float = 5e-5

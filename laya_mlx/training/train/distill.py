@@ -5,35 +5,29 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import mlx.core as mx
-import numpy as np
-from tqdm import tqdm
-
 from ...agent import Agent
 from ...checkpoint.locate import WEIGHTS
-from ...data.labelled import Example
+from ...data.labelled import Example, open_labelled
 from ...engine import choose
 from ...errors import InputError
-from ...pipeline.answers import answer_probabilities
-from ...pipeline.prose import prose
-from ...questions import Question, Questions, parse_questions, read_questions
-from ...text import state_text
-from ...types import Answer
+from ...pipeline.reader import usual_parts
+from ...pipeline.state_format import StateFormat
+from ...questions import Questions
 from ..base_model import open_base_model
-from ..resume import Workspace, fingerprint, holds_output
+from ..run import INPUTS, Run, digest
+from ..teacher import fill_blanks
 from .config import STUDENT
-from .dataset import read_training_table, split
-from .loop import finish, run_training
+from .dataset import split
+from .finish import train_and_write
 from .scope import new_lexicon
 from .student import new_student
 
-_CHUNK = 256  # examples that the teacher labels between saves
+_FORMAT = "state format"  # a part of a run's identity
 
 
-@holds_output
 def distill(
     table: Any,
-    questions: Questions | str | Path,
+    questions: Questions | str | Path | None,
     output: str | Path,
     *,
     teacher: Agent | str | Path | None = None,
@@ -46,55 +40,48 @@ def distill(
     """Write a student to `output`, and return how it does on the validation examples.
 
     `teacher` answers wherever the table has no label. The student's embeddings start from those of `words`,
-    or of the teacher. `keywords` are the fields of `TrainConfig`, and those that `read_examples` takes.
+    or of the teacher. `keywords` are the fields of `TrainConfig`, and those that `open_labelled` takes.
     """
     training_device, _ = choose(device, None)
     settings, reading = STUDENT.updated(keywords)
-    questions, output = read_questions(questions), Path(output).expanduser()
-    parsed = parse_questions(questions)
-    if not parsed:
-        raise InputError("there are no questions to learn")
-    examples = read_training_table(table, parsed, False, **reading)
-    for question in parsed:
-        if not teacher and not any(question.id in example.targets for example in examples):
-            raise InputError(
-                f"question {question.id!r} has no labels; add a column for it, or give a teacher"
-            )
-    split(examples, settings)  # refuses too few, before the teacher is put to work
-    if isinstance(teacher, str | Path):
-        teacher = Agent(teacher, device)
-    source = teacher and [teacher.checkpoint.folder / WEIGHTS, teacher.temperatures.as_config()]
-    identity = [*(source or []), questions, vars(settings), width, layers, str(words), *map(vars, examples)]
-    workspace = Workspace(output, fingerprint(identity))
+    with Run(output) as run, tempfile.TemporaryDirectory() as folder:
+        asked, examples, *_ = open_labelled(table, questions, labels_required=False, **reading)
+        for key in asked:
+            if not teacher and not any(key in example.targets for example in examples):
+                raise InputError(f"question {key!r} has no labels; add a column for it, or give a teacher")
+        split(examples, settings)  # refuses too few, before the teacher is put to work
+        if isinstance(teacher, str | Path):
+            teacher = Agent(teacher, device)
+        source = [teacher.checkpoint.folder / WEIGHTS, teacher.temperatures.as_config()] if teacher else []
+        inputs = [*source, asked, vars(settings), width, layers, str(words), *map(vars, examples)]
+        state_format = _resume(run, digest(*inputs), examples)
 
-    words = words or (teacher.checkpoint.folder if teacher else None)
-    # Keys and braces are worth learning only where states have several fields.
-    as_prose = 2 * sum(_is_one_text(example.state) for example in examples) > len(examples)
-    texts = [(prose if as_prose else state_text)(example.state) for example in examples]
-    with tempfile.TemporaryDirectory() as folder:
-        base = new_student(
-            texts,
-            questions,
-            Path(folder),
-            open_base_model(str(words)) if words else None,
-            (width, layers),
-            settings.seed,
-        )
+        words = words or (teacher.checkpoint.folder if teacher else None)
+        texts = [state_format.text(example.state) for example in examples]
+        embeddings = open_base_model(str(words)) if words else None
+        base = new_student(texts, asked, Path(folder), embeddings, (width, layers), settings.seed)
+        del embeddings  # a whole model, of which training needs nothing more
         if teacher:
-            examples = labelled_by(teacher, examples, questions, workspace)
-        examples = [
-            Example(text, one.targets) for text, one in zip(texts, examples, strict=True) if one.targets
-        ]
-        lexicon = new_lexicon([one.state for one in examples], as_prose)
-        base.cfg |= {"prose": as_prose, "lexicon": lexicon.as_config()}
-        trained, summary = run_training(base, examples, parsed, settings, workspace, training_device)
-        finish(trained, output, workspace)
-    parameters = sum(weight.size for weight in trained.weights.values())
-    return (
-        summary
-        | {"parameters": parameters}
-        | _agreement(Agent(output, device), split(examples, settings)[1], questions)
-    )
+            examples = fill_blanks(teacher, examples, asked, run)
+        learned_from = [text for text, example in zip(texts, examples, strict=True) if example.targets]
+        base.cfg |= state_format.as_config()
+        base.cfg["lexicon"] = new_lexicon(learned_from).as_config()
+        base.cfg["usual_parts"] = usual_parts(learned_from) if state_format is StateFormat.TEXT else 0
+        return train_and_write(base, examples, asked, settings, run, training_device)
+
+
+def _resume(run: Run, inputs: str, examples: Sequence[Example]) -> StateFormat:
+    """Begin or resume the run, and return how its student reads a state."""
+    # Keys and braces are worth learning only where most states have several fields.
+    if 2 * sum(_is_one_text(example.state) for example in examples) > len(examples):
+        run.resume({INPUTS: inputs})
+        return StateFormat.TEXT
+    # A run that release 2.1.0 began has a vocabulary made from keys in their given order.
+    if run.is_unfinished and _FORMAT not in run.read_journal()["identity"]:
+        run.resume({INPUTS: inputs})
+        return StateFormat.JSON
+    run.resume({INPUTS: inputs, _FORMAT: StateFormat.SORTED_JSON.value})
+    return StateFormat.SORTED_JSON
 
 
 def _is_one_text(state: Any) -> bool:
@@ -103,60 +90,10 @@ def _is_one_text(state: Any) -> bool:
     return isinstance(state, str)
 
 
-def _distribution(answer: Answer) -> np.ndarray:
-    shares = np.array(list(answer_probabilities(answer).values()), np.float32)
-    return shares / shares.sum()
-
-
 def labelled_by(
-    teacher: Agent, examples: Sequence[Example], questions: Questions, workspace: Workspace
+    teacher: Agent, examples: Sequence[Example], questions: Questions, workspace: Any
 ) -> list[Example]:
-    filled = [Example(example.state, dict(example.targets)) for example in examples]
-    with tqdm(total=len(filled), desc="teacher", unit="text", disable=None) as bar:
-        for start in range(0, len(filled), _CHUNK):
-            chunk = filled[start : start + _CHUNK]
-            saved = workspace.load(f"teacher-{start}")
-            for number, (key, question) in enumerate(questions.items()):
-                if blank := [example for example in chunk if key not in example.targets]:
-                    if str(number) not in saved:
-                        results = teacher.predict_batch([example.state for example in blank], {key: question})
-                        answers = [_distribution(result["answers"][key]) for result in results]
-                        saved[str(number)] = mx.array(np.stack(answers))
-                        workspace.save(f"teacher-{start}", saved)
-                    for example, target in zip(blank, np.array(saved[str(number)]), strict=True):
-                        example.targets[key] = target
-            bar.update(len(chunk))
-    return filled
-
-
-def _labels(answer: np.ndarray, target: np.ndarray) -> tuple[int, int]:
-    """The label said and the label wanted. Any of those that tie in a soft label is right."""
-    said = int(answer.argmax())
-    return said, said if target[said] == target.max() else int(target.argmax())
-
-
-def _agreement(student: Agent, held: list[Example], questions: Questions) -> dict[str, Any]:
-    """With the teacher, or the labels. Most nouls are "no", so their F1 on "yes" is given too."""
-    results = student.predict_batch([example.state for example in held], questions)
-
-    def measure(asked: list[Question]) -> dict[str, Any]:
-        pairs = [
-            _labels(_distribution(result["answers"][question.id]), example.targets[question.id])
-            for question in asked
-            for example, result in zip(held, results, strict=True)
-            if question.id in example.targets
-        ]
-        said, wanted = np.array(pairs).reshape(-1, 2).T
-        found = {
-            "answers": len(pairs),
-            "agreement": round(float((said == wanted).mean()), 4) if pairs else None,
-        }
-        if all(question.type == "noul" for question in asked) and (yeses := said.sum() + wanted.sum()):
-            found["f1_on_yes"] = round(float(2 * (said * wanted).sum() / yeses), 4)
-        return found
-
-    parsed = parse_questions(questions)
-    return {
-        "held_out": measure(parsed),
-        "questions": {question.id: measure([question]) for question in parsed},
-    }
+    """Goes once `fit` uses `fill_blanks`."""
+    run = Run(workspace.folder.with_suffix(""))
+    run.resume({INPUTS: workspace.stamp["run"]})
+    return fill_blanks(teacher, examples, questions, run)

@@ -1,23 +1,23 @@
-"""Which words of the training texts tell a question's answer, and what the answer is without them."""
+"""The keywords that give away a question's answer, and what the answer is without them."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 
 import numpy as np
 
-_COMMON = 0.05  # a telling word is in at least this share of its label's texts
+_COMMON = 0.05  # a keyword is in at least this share of its label's texts
 _TIMES = 4  # and is this many times rarer in the others
-_TOLD = 0.02  # the weight that a text with a telling word keeps
+_KEYWORD_WEIGHT = 0.02  # the weight that a text with a keyword keeps
 
 
 def neutral_answer(texts: Sequence[Iterable[Hashable]], targets: np.ndarray) -> np.ndarray:
-    """The mean target of the texts that have no telling word. It need not be the commonest label."""
-    sizes, telling = targets.sum(0), set()
+    """The mean target of the texts that have no keyword. It need not be the commonest label."""
+    sizes, keywords = targets.sum(0), set()
     for word, (count, sums) in _tally(texts, targets).items():
         inside, outside = sums / (sizes + 1), (count - sums + 1) / (len(targets) - sizes + 1)
         if count > 2 and ((inside >= _COMMON) & (inside >= _TIMES * outside)).any():
-            telling.add(word)
-    return np.average(targets, 0, [1 if telling.isdisjoint(text) else _TOLD for text in texts])
+            keywords.add(word)
+    return np.average(targets, 0, [1 if keywords.isdisjoint(text) else _KEYWORD_WEIGHT for text in texts])
 
 
 def deciding_words(texts: Sequence[Iterable[Hashable]], targets: np.ndarray, label: int) -> set[Hashable]:

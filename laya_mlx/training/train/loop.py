@@ -6,8 +6,6 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from itertools import count
-from pathlib import Path
 from typing import Any
 
 import mlx.core as mx
@@ -15,15 +13,15 @@ import numpy as np
 from tqdm import tqdm
 
 from ...checkpoint.temperatures import Temperatures, fit_temperatures, softmax
-from ...checkpoint.write import write_checkpoint
 from ...data.labelled import Example
-from ...errors import InputError, NotLearnedError
+from ...errors import InputError
+from ...evaluation.report import Totals, credit
 from ...questions import QTYPES, Question
 from ..base_model import BaseModel
-from ..resume import Workspace
-from .baselines import compare
+from ..run import Run
 from .config import TrainConfig
-from .dataset import Dataset, TrainingRow, split
+from .dataset import Dataset, TrainingRow
+from .summary import totals_by_question
 from .trainer import Arrays, Trainer
 
 _SAVE_SECONDS = 120
@@ -42,25 +40,26 @@ class _Progress:
 
 def run_training(
     base: BaseModel,
-    examples: Sequence[Example],
+    taught: Sequence[Example],
+    held_out: Sequence[Example],
     questions: list[Question],
     settings: TrainConfig,
-    workspace: Workspace,
+    run: Run,
     device: str,
-) -> tuple[BaseModel, dict[str, Any]]:
-    """The weights that did best on validation, with fitted temperatures, and a summary of the run."""
-    taught, held_out = split(examples, settings)
-    train_set, held, unthinned = (
-        Dataset(part, questions, base.tok, base.cfg["max_len"], replace(settings, negatives=negatives))
-        for part, negatives in (
-            (taught, settings.negatives),
-            (held_out, settings.negatives),
-            (held_out, None),
-        )
-    )
-    # Checks use the thinned rows, for speed. Temperatures and the verdict use all, as in real use.
-    final = sorted(unthinned.draw(np.random.default_rng(settings.seed), training=False), key=_longest_first)
-    validation = sorted(held.draw(np.random.default_rng(settings.seed), training=False), key=_longest_first)
+) -> tuple[BaseModel, dict[str, Any], dict[Any, Totals]]:
+    """The weights that did best on `held_out`, calibrated; the steps and losses; and how the start did."""
+
+    def dataset(examples: Sequence[Example], own: TrainConfig) -> Dataset:
+        return Dataset(examples, questions, base.tok, base.cfg["max_len"], own)
+
+    def held_out_rows(negatives: float | None) -> list[TrainingRow]:
+        rng = np.random.default_rng(settings.seed)
+        drawn = dataset(held_out, TrainConfig(negatives=negatives)).draw(rng, training=False)
+        return sorted(drawn, key=_longest_first)
+
+    # Checks leave out "no" rows as training does, for speed. Calibration uses all, as in real use.
+    train_set, validation = dataset(taught, settings), held_out_rows(settings.negatives)
+    calibration = held_out_rows(None) if settings.negatives else validation
 
     @lru_cache(1)
     def epoch(number: int) -> list[list[TrainingRow]]:
@@ -72,19 +71,18 @@ def run_training(
     steps = math.ceil(per_epoch * settings.epochs)
     trainer = Trainer(base.config, base.weights, settings, device)
     mx.eval(trainer.frozen)  # or a tensor that no step uses would be read from its file hours later
-    _, start = _calibrated(trainer, final)
-    progress = _resume(trainer, workspace)
-    saved, saving = time.monotonic(), 0.0
+    start = totals_by_question(calibration, _calibrated(trainer, calibration)[1])
+    progress = _resume(trainer, run)
+    saved_at, save_seconds = time.monotonic(), 0.0
     with tqdm(total=steps, initial=progress.step, desc="training", unit="step", disable=None) as bar:
         recent = None
         while progress.step < steps and progress.checks_since_best < settings.patience:
             batches = epoch(progress.step // per_epoch)
             rows = batches[progress.step % per_epoch % len(batches)]
             step = progress.step = progress.step + 1
-            rate = settings.learning_rate * min(step / (0.05 * steps), 1, (steps + 1 - step) / (0.7 * steps))
-            loss = trainer.step(rows, step, rate)
+            loss = trainer.step(rows, step, settings.learning_rate * _schedule(step, steps))
             if not math.isfinite(loss):
-                workspace.remove()
+                run.remove()
                 raise InputError(f"the loss is not finite at step {step}; lower --learning-rate")
             recent = loss if recent is None else 0.97 * recent + 0.03 * loss
             bar.set_postfix_str(f"loss {recent:.3f}", refresh=False)
@@ -94,24 +92,24 @@ def run_training(
                 scores = _check(trainer, validation, progress)
                 bar.write(f"step {step}/{steps}: training loss {recent:.4f}, validation {scores}", sys.stderr)
             # A check saves too, unless that would take over a twentieth of the time.
-            if (now := time.monotonic()) - saved > (20 * saving if due else _SAVE_SECONDS) and step < steps:
-                _save(trainer, progress, workspace)
-                saved, saving = time.monotonic(), time.monotonic() - now
+            interval = 20 * save_seconds if due else _SAVE_SECONDS
+            if (now := time.monotonic()) - saved_at > interval and step < steps:
+                _save(trainer, progress, run)
+                saved_at, save_seconds = time.monotonic(), time.monotonic() - now
 
     trainer.optimizer.state.clear()
     trainer.weights = {name: weight.astype(mx.float32) for name, weight in progress.best.items()}
-    temperatures, probabilities = _calibrated(trainer, final)
-    summary = {
-        "examples": len(train_set.states),
-        "validation_examples": len(held.states),
-        "steps": progress.step,
-        "validation_loss": [round(loss, 4) for loss in progress.losses],
-        **compare(final, probabilities, start),
-    }
-    cfg: dict[str, Any] = base.cfg | temperatures.as_config() | {"training": summary | vars(settings)}
+    temperatures, _ = _calibrated(trainer, calibration)
+    cfg: dict[str, Any] = base.cfg | temperatures.as_config()
     if cfg.get("window") is not None:
         cfg["window"] = max(cfg["window"], int(np.percentile(list(map(len, train_set.states)), 95)))
-    return replace(base, cfg=cfg, weights=trainer.frozen | progress.best), summary
+    history = {"steps": progress.step, "validation_loss": [round(loss, 4) for loss in progress.losses]}
+    return replace(base, cfg=cfg, weights=trainer.frozen | progress.best), history, start
+
+
+def _schedule(step: int, steps: int) -> float:
+    """The learning rate's scale. It rises over the first 5% of steps, and falls over the last 70%."""
+    return min(step / (0.05 * steps), 1, (steps + 1 - step) / (0.7 * steps))
 
 
 def _calibrated(trainer: Trainer, rows: list[TrainingRow]) -> tuple[Temperatures, list[np.ndarray]]:
@@ -143,7 +141,7 @@ def _check(trainer: Trainer, rows: list[TrainingRow], progress: _Progress) -> st
         -np.mean([row.target @ np.log(softmax(z / temperature + row.offset) + 1e-12) for row, z in pairs])
         for temperature in (1, 1.3, 1.7, 2.2, 3)
     )
-    right = [row.target[(z + row.offset).argmax()] == row.target.max() for row, z in pairs]
+    right = [credit((z + row.offset).argmax(keepdims=True), row.target[None]) for row, z in pairs]
     progress.losses.append(float(loss))
     if not progress.checks_since_best:
         progress.best = {name: weight.astype(mx.float16) for name, weight in trainer.weights.items()}
@@ -151,18 +149,18 @@ def _check(trainer: Trainer, rows: list[TrainingRow], progress: _Progress) -> st
     return f"loss {loss:.4f}, accuracy {np.mean(right):.1%}"
 
 
-def _save(trainer: Trainer, progress: _Progress, workspace: Workspace) -> None:
+def _save(trainer: Trainer, progress: _Progress, run: Run) -> None:
     arrays = {"step": mx.array([progress.step]), "losses": mx.array(progress.losses)}
     for name, weight in trainer.weights.items():
         parts = {"weight": weight, **trainer.optimizer.state[name]}
         parts |= {"best": progress.best[name]} if progress.best else {}
         arrays |= {f"{part}/{name}": array for part, array in parts.items()}
-    workspace.save("progress", arrays)
+    run.save("progress", arrays)
 
 
-def _resume(trainer: Trainer, workspace: Workspace) -> _Progress:
+def _resume(trainer: Trainer, run: Run) -> _Progress:
     progress = _Progress()
-    if arrays := workspace.load("progress"):
+    if arrays := run.load("progress"):
         progress.step, progress.losses = int(arrays["step"][0]), np.array(arrays["losses"]).tolist()
         for name in trainer.weights:
             trainer.weights[name] = arrays[f"weight/{name}"]
@@ -170,22 +168,3 @@ def _resume(trainer: Trainer, workspace: Workspace) -> _Progress:
             if progress.losses:
                 progress.best[name] = arrays[f"best/{name}"]
     return progress
-
-
-def finish(trained: BaseModel, output: Path, workspace: Workspace) -> None:
-    """Write `output`. A model that did not learn is written under another name, and is an error."""
-    run, folder = trained.cfg["training"], output
-    if rejected := not (run["learned"] or run["keep_weak"]):
-        names = (output.with_name(f"{output.name}.rejected{f'-{n}' * (n > 1)}") for n in count(1))
-        folder = next(name for name in names if not name.exists())
-    tensors = {name: np.asarray(mx.contiguous(w.astype(mx.float16))) for name, w in trained.weights.items()}
-    write_checkpoint(folder, tensors, trained.cfg, trained.encoder_cfg, trained.tokenizer_folder)
-    workspace.remove()
-    if rejected:
-        model, commonest, start = (f"{share:.1%}" for share in run["accuracy"].values())
-        raise NotLearnedError(
-            f"nothing shows that the model learned: its accuracy on {run['validation_answers']:,} held-out "
-            f"answers is {model}, the commonest label's is {commonest} and the starting model's {start}, and "
-            f"its probabilities are no clear gain either. So {output} was not written; the weights are in "
-            f"{folder}. Try more rows, more --epochs or a higher --learning-rate"
-        )

@@ -3,25 +3,25 @@
 from pathlib import Path
 from typing import Any
 
-from ...data.labelled import Example
-from ...decisions.fallback import Learned
+from ...data.labelled import open_labelled
 from ...engine import choose
 from ...errors import InputError
 from ...model.config import OPTION_LAYOUTS
 from ...options import check_count
-from ...pipeline.prose import prose
-from ...questions import Questions, parse_questions, read_questions
+from ...pipeline.reader import usual_parts
+from ...pipeline.spec import ModelSpec
+from ...pipeline.state_format import StateFormat, leaves
+from ...questions import Questions, State, parse_questions
 from ..base_model import open_base_model
-from ..resume import Workspace, fingerprint, holds_output
+from ..run import INPUTS, Run, digest
 from .config import TrainConfig
-from .dataset import read_training_table
-from .loop import finish, run_training
+from .finish import train_and_write
+from .scope import extended_lexicon
 
 
-@holds_output
 def train(
     table: Any,
-    questions: Questions | str | Path,
+    questions: Questions | str | Path | None,
     output: str | Path,
     *,
     model: str | Path = "english",
@@ -33,34 +33,51 @@ def train(
 ) -> dict[str, Any]:
     """Tune `model` on a labelled table, write it to `output`, and return a summary of the run.
 
-    `keywords` are the fields of `TrainConfig`, and those with which `read_examples` reads the table.
+    `keywords` are the fields of `TrainConfig`, and those with which `open_labelled` reads the table.
     The same call resumes a killed run.
     """
     device, _ = choose(device, None)
     settings, reading = TrainConfig().updated(keywords)
-    questions, output = read_questions(questions), Path(output).expanduser()
-    parsed = parse_questions(questions)
-    examples = [one for one in read_training_table(table, parsed, True, **reading) if one.targets]
     if option_layout not in (None, *OPTION_LAYOUTS):
         raise InputError(f"option_layout must be 'sequential' or 'parallel', not {option_layout!r}")
     if max_len is not None:
         check_count(max_len, "max_len", 16)
+    with Run(output) as run:
+        labelled = open_labelled(table, questions, **reading)
+        examples = [one for one in labelled.examples if one.targets]
+        base = open_base_model(str(model), settings.seed)
+        spec = ModelSpec("the starting checkpoint", base.cfg)
+        if spec.heads:
+            raise InputError(
+                f"{model} is a fitted model, which `train` cannot tune; run `fit` again with more rows"
+            )
+        spec.check(parse_questions(labelled.questions))
+        if keep_layers is not None:
+            base = base.shortened(keep_layers)
+        base.cfg |= {
+            key: value for key, value in (("max_len", max_len), ("option_layout", option_layout)) if value
+        }
+        inputs = [base.source, base.cfg, base.encoder_cfg, labelled.questions, vars(settings)]
+        rows = [{"state": _identifying(one.state, spec), "targets": one.targets} for one in examples]
+        run.resume({INPUTS: digest(*inputs, *rows)})
+        base.cfg |= _taking_in([spec.text(one.state) for one in examples], spec)
+        return train_and_write(base, examples, labelled.questions, settings, run, device)
 
-    base = open_base_model(str(model), settings.seed)
-    if base.config.fitted:
-        raise InputError(
-            f"{model} is a fitted model, which `train` cannot tune; run `fit` again with more rows"
-        )
-    Learned("the starting checkpoint", base.cfg.get("questions")).check(parsed)
-    if base.cfg.get("prose"):  # a student that reads only the strings of a dict or a list
-        examples = [Example(prose(one.state), one.targets) for one in examples]
-    if keep_layers is not None:
-        base = base.shortened(keep_layers)
-    base.cfg |= {
-        key: value for key, value in (("max_len", max_len), ("option_layout", option_layout)) if value
-    }
-    identity = [base.source, base.cfg, base.encoder_cfg, questions, vars(settings), *map(vars, examples)]
-    workspace = Workspace(output, fingerprint(identity))
-    trained, summary = run_training(base, examples, parsed, settings, workspace, device)
-    finish(trained, output, workspace)
-    return summary
+
+def _taking_in(texts: list[str], spec: ModelSpec) -> dict[str, Any]:
+    """What a student records about its training texts, brought up to date with these."""
+    changes: dict[str, Any] = {}
+    if spec.lexicon:
+        changes["lexicon"] = extended_lexicon(spec.lexicon, texts).as_config()
+    if spec.usual_parts:
+        parts = usual_parts(texts)
+        changes["usual_parts"] = max(spec.usual_parts, parts) if parts else 0
+    return changes
+
+
+def _identifying(state: State, spec: ModelSpec) -> State:
+    """A state as the journals of unfinished runs hash it: for a reader of text, its fields as they come."""
+    if spec.state_format is not StateFormat.TEXT:
+        return state
+    fields = [value for _, value in leaves(state) if isinstance(value, str) and value.strip()]
+    return "\n".join(fields) or spec.text(state)

@@ -31,7 +31,7 @@ _TOP = ("encoder.final_norm.", "type_emb.", "head.", "scorer.")
 
 def learns(name: str, config: Config, layers: int | None) -> bool:
     if name.startswith("encoder.layers."):
-        return layers is None or int(name.split(".")[2]) >= len(config.local) - layers
+        return layers is None or int(name.split(".")[2]) >= config.layers - layers
     if name.startswith("encoder."):
         return layers is None or (layers > 0 and "final_norm" in name)
     return not name.startswith("act_head.")  # labels say nothing about acting
@@ -124,8 +124,8 @@ class Trainer:
         if self._activation_bytes(rows) <= KEPT_BYTES:
             return [Stage("", lambda model, _: finish(model(_embedded(model, batch), batch)[0]))]
         return [
-            Stage("encoder.embeddings.", lambda model, _: model.embedding_norm(_embedded(model, batch))),
-            *map(layer, range(len(self.config.local))),
+            Stage("encoder.embeddings.", lambda model, _: model.embed(_embedded(model, batch), batch)),
+            *map(layer, range(self.config.layers)),
             Stage(_TOP, lambda model, x: finish(model.heads(model.final_norm(x), batch)[0])),
         ]
 
