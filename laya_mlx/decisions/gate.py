@@ -99,8 +99,7 @@ class Policy:
             return Verdict("escalate", key, 0.0, reason, _part_out_of_scope(answer, state))
         p = round(sum(shares.get(label, 0.0) for label in labels), 4)
         found = f"{key!r} is as required with probability {p:g}"
-        likeliest = max(sorted(labels), key=lambda label: shares.get(label, 0), default=None)
-        part = _least_likely_part(answer, likeliest, state)
+        part = _least_likely_part(answer, labels, state)
         if not p >= self.review:  # also true of NaN
             return Verdict("escalate", key, p, f"{found}, under {self.review:g}", part)
         if doubt := _doubt(result, key, p):
@@ -195,9 +194,17 @@ def _lowest_shares(answer: Any) -> dict[str, float]:
     return {_spelling(label): share for label, share in shares.items()}
 
 
-def _least_likely_part(answer: Mapping[str, Any], label: str | None, state: State) -> str | None:
-    spans = {_spelling(key): span for key, span in answer.get("window", {}).get("lowest_at", {}).items()}
-    return state_text(state)[slice(*spans[label])] if state is not None and label in spans else None
+def _least_likely_part(answer: Mapping[str, Any], labels: set[str], state: State) -> str | None:
+    """The part that gives the allowed `labels` least, or a shorter one in it that has another answer."""
+    window, shares = answer.get("window", {}), _lowest_shares(answer)
+    spans = {_spelling(label): span for label, span in window.get("lowest_at", {}).items()}
+    if state is None or not (located := sorted(labels & spans.keys())):
+        return None
+    start, end = spans[max(located, key=shares.__getitem__)]
+    for part in window.get("parts", ()):
+        if start <= part["text_start"] and part["text_end"] <= end and _spelling(part["label"]) not in labels:
+            start, end = part["text_start"], part["text_end"]
+    return state_text(state)[start:end]
 
 
 def _part_out_of_scope(answer: Mapping[str, Any], state: State) -> str | None:
