@@ -22,6 +22,7 @@ _CLASS_NAME = re.compile(r"class|categor|topic|intent|\b(type|id|code|team|depar
 _MOST_LEVELS = 11  # as in a rating from 0 to 10
 _MANY_LABELS = 250  # with more than this, and hardly a row each, a column holds ids or free text
 _LABEL_NAMES = ("label", "labels")
+_PARTNER_NAMES = ("query", "question", "hypothesis")
 _WORD = re.compile(r"[\u0e00-\u0eff\u3040-\u9fff]{2}|(?<!\S)[^\W\d_]")  # some scripts have no spaces
 _MOST_REPEATS = 50  # of a text, on average: a query comes again with each of its passages
 
@@ -43,8 +44,19 @@ def text_columns(table: Table, label_columns: Iterable[Any] = (), has_labels: bo
         return []
     if len(named) == 2 and has_labels:
         return [max(cells, key=lambda name: len("".join(set(map(str, cells[name])))))]
-    sentences = [name for name in cells if _holds_sentences(cells[name])]
-    return sentences if len(sentences) <= 2 else []
+    texts = [name for name in cells if _holds_sentences(cells[name])]
+    if len(texts) == 1:  # a query may be a word or two, and the same for many rows
+        texts = [name for name in cells if name in texts or fold(name) in _PARTNER_NAMES]
+    return texts if len(texts) <= 2 else []
+
+
+def with_partner(table: Table, label_columns: Iterable[Any]) -> list[str]:
+    """Beside a column named `text`, a column of sentences named `query`, say, is the other half of a pair."""
+    taken = {table.find(name, by_number=True) for name in label_columns}
+    partners = [name for name in table.columns if fold(name) in _PARTNER_NAMES and name not in taken]
+    both = {*table.state_columns, *(name for name in partners if _holds_sentences(table.sample[name]))}
+    is_pair = len(both) == 2 < len(_named_columns(table)) and fold(table.state_columns[0]) == "text"
+    return [name for name in table.columns if name in both] if is_pair else table.state_columns
 
 
 def _holds_sentences(cells: list[Any]) -> bool:

@@ -11,7 +11,7 @@ import numpy as np
 from ..errors import InputError, naming
 from ..frames import some
 from ..questions import Question, Questions, State, parse_questions, read_questions
-from .infer import column_like_labels, infer_questions, text_columns
+from .infer import column_like_labels, infer_questions, text_columns, with_partner
 from .records import Record
 from .table import EXPECTED, Columns, Table
 from .targets import LabelColumn, Targets
@@ -64,12 +64,9 @@ def open_labelled(
         examples = list(source or [])
         found = Labelled(asked or _of_model(model_questions), examples, list(range(1, len(examples) + 1)))
     else:
-
-        def guess(table: Table) -> list[str]:
-            taken = [*(asked or ()), *(column for _, column in _label_pairs(table, labels))]
-            return text_columns(table, taken, has_labels=bool(labels_required))
-
-        table = source if isinstance(source, Table) else Table(source, guess=guess, **reading)
+        table = (
+            source if isinstance(source, Table) else _open(source, asked, labels, labels_required, reading)
+        )
         pairs = _label_pairs(table, labels)
         named: Mapping[Any, str | int]
         if asked is None and infer and (pairs or not table.questions):
@@ -110,6 +107,20 @@ def read_examples(
     table = source if isinstance(source, Table) else Table(source, column, **reading)
     columns = _label_columns(table, questions, label_columns or {}, labels_required)
     return _read_rows(table, questions, columns, labels_required, first_level)[0]
+
+
+def _open(
+    source: Any, asked: Questions | None, labels: Labels, has_labels: bool | None, reading: dict[str, Any]
+) -> Table:
+    """The table, with its text in the columns that are left once the labels have theirs."""
+
+    def taken(table: Table) -> list[Any]:
+        return [*(asked or ()), *(column for _, column in _label_pairs(table, labels))]
+
+    table = Table(source, guess=lambda table: text_columns(table, taken(table), bool(has_labels)), **reading)
+    if not reading.get("column"):
+        table.state_columns = with_partner(table, taken(table))
+    return table
 
 
 def _is_examples(source: Any) -> bool:
@@ -209,8 +220,9 @@ def _read_rows(
     examples, rows = [], []
     for record in table.data_rows():
         where = ""
+        targets: dict[Any, Any] = {}
         try:
-            state, targets = table.state(record), {}
+            state = table.state(record)
             for reader in readers:
                 where = f", column {reader.name!r}"
                 targets |= reader.read(record.cells.get(reader.name))

@@ -55,10 +55,11 @@ def _cells(column: Any) -> Iterator[Any]:
     """Python's times stop at microseconds, so a time that has nanoseconds is read as text."""
     import pyarrow as pa
 
-    try:
-        column = column.cast(_without_nanoseconds(column.type, as_text=False))
-    except pa.ArrowInvalid:
-        column = column.cast(_without_nanoseconds(column.type, as_text=True))
+    if (coarser := _without_nanoseconds(column.type, as_text=False)) != column.type:
+        try:
+            column = column.cast(coarser)
+        except pa.ArrowInvalid:
+            column = column.cast(_without_nanoseconds(column.type, as_text=True))
     return map(plain, column.to_pylist())
 
 

@@ -15,7 +15,7 @@ from zipfile import ZipFile, is_zipfile
 from ..errors import InputError, TooLongError
 from ..frames import some
 from .cells import Formula, cell_text, is_blank, whole
-from .header import first_rows, is_position, named_header, names_sought, unnamed_header
+from .header import Header, first_rows, is_position, named_header, names_sought, unnamed_header
 from .records import Row, Source, reading, to_records, width
 
 SPREADSHEETS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
@@ -46,7 +46,7 @@ def open_spreadsheet(
         grids = {name: first_rows(map(Row, cells[name])) for name in names if cells[name]}
         if not grids:
             raise InputError(f"{path} has no rows")
-        headers = {}
+        headers: dict[str, Header] = {}
         for sought in names_sought(columns) if header is not False else []:
             headers = headers or {name: one for name in grids if (one := named_header(grids[name], sought))}
         if len(fitting := list(headers or grids)) > 1:
@@ -102,7 +102,7 @@ def _add_formulas(rows: Cells, path: Path, sheet: str) -> None:
     from openpyxl import load_workbook
 
     with path.open("rb") as file, path.open("rb") as again:
-        written = load_workbook(file, read_only=True)[sheet].iter_rows()
+        written: Any = load_workbook(file, read_only=True)[sheet].iter_rows()
         stored = load_workbook(again, read_only=True, data_only=True)[sheet].iter_rows()
         for cell, value in zip(chain.from_iterable(written), chain.from_iterable(stored), strict=True):
             if cell.data_type == "f" and value.value is None and value.data_type == "n":  # not empty text

@@ -48,6 +48,22 @@ def test_two_columns_of_sentences_are_a_pair(tmp_path, keywords):
     assert answers(found) == [{"refund": 1}, {"refund": 0}]
 
 
+@pytest.mark.parametrize(
+    ("queries", "other", "fields"),
+    [
+        (["refunds", "hours"], "passage", ["query", "passage"]),
+        (["can I get it back", "when are you open"], "text", ["query", "text"]),
+        (["NO_QUERY", "NO_QUERY"], "text", []),
+    ],
+)
+def test_a_query_is_half_of_a_pair(queries, other, fields):
+    texts = ["We return payments in full", "The office opens at nine"]
+    state = open_labelled(pd.DataFrame({"query": queries, other: texts, "refund": [1, 0]}), REFUND)[1][
+        0
+    ].state
+    assert state == (dict(zip(fields, [queries[0], texts[0]], strict=False)) or texts[0])
+
+
 def test_three_columns_of_sentences_need_naming():
     frame = pd.DataFrame(dict.fromkeys("abc", ["one two three", "four five six"]) | {"refund": [1, 0]})
     with pytest.raises(InputError, match="Name one with --column"):
