@@ -5,6 +5,7 @@ import hmac
 import re
 import secrets
 import time
+import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
@@ -53,7 +54,9 @@ class App:
                 )
             await self.router(scope, exchange.receive, exchange.send)
         except Exception as error:
-            await failure(error, path)(scope, exchange.receive, exchange.send)
+            response = failure(error, path)
+            traceback.clear_frames(error.__traceback__)  # they hold the whole body, in a reference cycle
+            await response(scope, exchange.receive, exchange.send)
         finally:
             claim.close()
         route, seconds = getattr(scope.get("route"), "path", "other"), time.perf_counter() - exchange.started

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable
 from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -38,6 +39,8 @@ class Service:
         self.reload_error: str | None = None
         # Large jobs take turns on a thread of their own, which bounds their memory and lets others pass.
         self._light, self._heavy = ThreadPoolExecutor(2, "laya-light"), ThreadPoolExecutor(1, "laya-heavy")
+        # Parsing JSON holds the GIL. The loop hands over large bodies one by one, and catches up in between.
+        self._parsing = asyncio.Lock()
         self._retry: asyncio.Future | None = None
         self.metrics.in_flight.set_function(lambda: self.budgets.places.used)
         self.metrics.ready.set_function(lambda: self.models is not None and not self.fault())
@@ -101,9 +104,12 @@ class Service:
             claim.hold(budgets.work, work := self._work(call))
             return call, work
 
-        if (size := len(body.inflate(data, encoding, _LARGE))) < _SMALL:
-            return parse()
-        return await _while_connected(request, asyncio.wrap_future(self._pool(size).submit(parse)))
+        async def parse_on_thread() -> tuple[Call, int]:
+            async with self._parsing if size >= _LARGE else nullcontext():
+                return await asyncio.wrap_future(self._pool(size).submit(parse))
+
+        size = len(body.inflate(data, encoding, _LARGE))
+        return parse() if size < _SMALL else await _while_connected(request, parse_on_thread())
 
     def _work(self, call: Call) -> int:
         wording = len(repr(call.questions))
