@@ -95,11 +95,13 @@ def command(
 
 @contextmanager
 def _blocking_on_failure(seconds: float) -> Iterator[None]:
-    def expire(*_: Any) -> None:
-        raise LayaError(f"it took over {seconds:g} seconds")
+    """Exit with BLOCK if the block fails in any way, runs past `seconds` or is told to end."""
 
+    def stop(number: int, _: Any) -> None:
+        raise LayaError(f"it took over {seconds:g} seconds" if number == signal.SIGALRM else "it was stopped")
+
+    handlers = {number: signal.signal(number, stop) for number in (signal.SIGALRM, signal.SIGTERM)}
     try:
-        signal.signal(signal.SIGALRM, expire)
         signal.setitimer(signal.ITIMER_REAL, seconds)
         yield
     except BaseException as error:
@@ -107,3 +109,5 @@ def _blocking_on_failure(seconds: float) -> Iterator[None]:
         sys.exit(BLOCK)
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
