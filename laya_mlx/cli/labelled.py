@@ -9,14 +9,11 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ..frames import some
-from ..questions import parse_questions, read_questions
 from ..text import escape_terminal
-from .shared import ModelFlags, own_questions, questions_flag
+from .shared import questions_flag
 
 if TYPE_CHECKING:
-    from ..agent import Agent
-    from ..data.labelled import Example, Labelled
-    from ..data.table import Table
+    from ..data.labelled import Labelled
 
 Command = Callable[..., None]
 
@@ -29,7 +26,7 @@ _TABLE_FLAGS = [
         help="The text's column, by name or number. Repeat for more.  [default: text, or state]",
     ),
     click.option("--sheet", metavar="NAME", help="The sheet of a spreadsheet, by name or number."),
-    click.option("--encoding", metavar="NAME", help="Such as cp1250.  [default: Unicode or Windows-1252]"),
+    click.option("--encoding", metavar="NAME", help="Such as cp1250.  [default: detected]"),
     click.option("--header/--no-header", default=None, help="Whether the first row names the columns."),
 ]
 _labels_flag = click.option(
@@ -95,10 +92,6 @@ def table_flags(command: Callable[..., None]) -> Callable[..., None]:
     return _with_flags(gathered, [click.argument("file", type=_FILE), *_TABLE_FLAGS])
 
 
-def labelled_flags(command: Callable[..., None]) -> Callable[..., None]:
-    return table_flags(questions_flag(_labels_flag(first_level_flag(command))))
-
-
 def label_columns(labels: tuple[str, ...], asked: dict[str, Any]) -> dict[str, str]:
     columns: dict[str, str] = {}
     for given in labels:
@@ -110,45 +103,3 @@ def label_columns(labels: tuple[str, ...], asked: dict[str, Any]) -> dict[str, s
         else:
             raise click.UsageError(f"--labels takes QUESTION=COLUMN, and the questions are {some(asked)}")
     return columns
-
-
-def read_labelled(
-    table: "Table", asked: dict[str, Any], labels: tuple[str, ...], first_level: int | None, required: bool
-) -> list["Example"]:
-    """Say which columns are read, and read them."""
-    from ..data.labelled import find_labels, read_examples
-
-    questions = parse_questions(asked)
-    columns = find_labels(table, questions, label_columns(labels, asked), required)
-    found = f"labels from {some(dict.fromkeys(columns.values()))}" if columns else "no labels"
-    missing = [key for key in asked if key not in columns] if columns else []
-    click.echo(f"{table.describe()}, and {found}{f' (none for {some(missing)})' * bool(missing)}.", err=True)
-    return read_examples(
-        table, questions, None, required, label_columns(labels, asked), first_level=first_level
-    )
-
-
-def load_labelled(
-    model: ModelFlags,
-    open_table: Callable[[], "Table"],
-    questions: str | None,
-    labels: tuple[str, ...],
-    first_level: int | None,
-) -> tuple["Agent", list["Example"], dict[str, Any]]:
-    """Unless the questions are the model's own, a mistake in the table shows before the model loads."""
-    from ..data.labelled import find_labels
-
-    table = open_table()
-    given = read_questions(questions) if questions else table.questions
-    agent = None if given or questions else model.load()
-    asked = own_questions(agent) if agent else given
-    if not questions:
-        present = find_labels(table, parse_questions(asked), label_columns(labels, asked))
-        if not present:
-            raise click.UsageError(
-                f"{table} has no column for any question of {agent.name if agent else 'its rows'} "
-                f"({some(asked)}); name one of {some(table.columns)} with --labels QUESTION=COLUMN"
-            )
-        asked = {key: asked[key] for key in present}
-    examples = read_labelled(table, asked, labels, first_level, required=True)
-    return agent or model.load(), examples, asked

@@ -1,1 +1,1 @@
-"""Read users' tables, and label them in bulk."""
+"""Read and write users' tables, and turn their cells into labels. Nothing here loads a model."""

@@ -249,9 +249,3 @@ def _expected(table: Table, record: Record, asked: Mapping[Any, str]) -> dict[st
     ids = table.question_ids(record)
     labels = table.mapping(record, EXPECTED)
     return {ids[key] if ids.get(key) in asked else key: label for key, label in labels.items()}
-
-
-def find_labels(
-    table: Table, questions: list[Question], named: Mapping[Any, str | int], required: bool = False
-) -> dict[Any, str]:
-    return _label_columns(table, questions, named, required)

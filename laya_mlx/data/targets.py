@@ -39,10 +39,6 @@ def as_number(cell: Any, thousands: bool = True) -> float | None:
     return round(number / 100, 12) if found[2] else number
 
 
-def label_key(cell: Any) -> str | float:
-    return fold(cell) if (number := as_number(cell)) is None else number
-
-
 def label_cell(cell: Any, class_names: Sequence[Any] = ()) -> Any:
     """What a cell says, or None if it gives no label. `class_names` are for a column of class numbers."""
     if isinstance(cell := plain(cell), Formula):

@@ -266,3 +266,6 @@ def test_what_a_spreadsheet_cannot_hold_is_refused_first(agent, tmp_path):
     with pytest.raises(InputError, match="row 2, column 'text'.*32,767"):
         label_file(agent, save(tmp_path, "text\n" + "a" * 40_000), tmp_path / "out.xlsx", REFUND)
     assert [path.name for path in tmp_path.iterdir()] == ["rows.csv"]
+    with pytest.raises(InputError, match="row 2, column 'text'.*32,767"):
+        label_file(agent, save(tmp_path, "text\n" + "😀" * 20_000), tmp_path / "out.xlsx", REFUND)
+    assert [path.name for path in tmp_path.iterdir()] == ["rows.csv"]
