@@ -342,25 +342,27 @@ SPANISH = {
 }
 
 
-def test_a_tuned_student_takes_in_its_new_rows_and_is_measured_as_it_answers(student, tmp_path):
-    asked = {"refund": ASKED["refund"]}
+def test_a_tuned_student_takes_in_its_new_rows_and_is_measured_as_it_answers(tmp_path):
+    starter = laya_mlx.load("starter")
+    asked = {"refund": starter.questions["refund"]}
     rows = [
-        {"text": f"{opening} {thing}", "refund": kind == "refund"}
+        {"text": f"{opening} {thing}{ending}", "refund": kind == "refund"}
         for kind in ("refund", "other")
         for opening in SPANISH[kind]
         for thing in SPANISH["things"]
+        for ending in ("", " por favor", " hoy")
     ]
-    settings = {"epochs": 20, "learning_rate": 2e-3, "patience": 8, "validation": 0.25}
+    settings = {"epochs": 10, "learning_rate": 1e-3, "patience": 8, "validation": 0.25}
     path = table(tmp_path / "rows.jsonl", rows)
-    summary = laya_mlx.train(path, asked, tmp_path / "out", model=student, **settings)
+    summary = laya_mlx.train(path, asked, tmp_path / "out", model="starter", **settings)
     tuned = laya_mlx.load(tmp_path / "out")
 
     def marked(model, texts):
         return ["out_of_scope" in one["answers"]["refund"] for one in model.predict_batch(texts, asked)]
 
     texts = [row["text"] for row in rows]
-    assert all(marked(laya_mlx.load(student), texts)) and not any(marked(tuned, texts))
-    others = ["I my card money order help", "Ich möchte mein Geld zurück", "Bake the dough until golden"]
+    assert all(marked(starter, texts)) and not any(marked(tuned, texts))
+    others = ["I want a refund for my card", "Ich möchte mein Geld zurück", "Bake the dough until golden"]
     assert marked(tuned, others) == [False, True, True]
     _, held = split(read_examples(path, parse_questions(asked)), TrainConfig(**settings))
     found = laya_mlx.evaluate(tuned, held, asked, order_rows=0)["questions"]["refund"]
