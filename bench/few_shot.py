@@ -19,7 +19,7 @@ import numpy as np
 import laya_mlx
 from laya_mlx.data.labelled import Example
 from laya_mlx.evaluation.robustness import in_letter, signed
-from laya_mlx.training.fit.embedder import DEFAULT_EMBEDDER
+from laya_mlx.training.fit.encoders import FAST
 from parity.report import describe, machine, table
 
 from .few_shot_methods import METHODS, Settings
@@ -140,7 +140,7 @@ def growth(data: Path, encoder: str, sizes: tuple[int, ...]) -> Iterator[list[st
 @click.argument("data", type=click.Path(exists=True, file_okay=False, path_type=Path))
 @click.option("--task", "tasks", multiple=True, type=click.Choice(TASKS), help="[default: banking77-10]")
 @click.option("--method", "methods", multiple=True, type=click.Choice(list(METHODS)), help="[default: all]")
-@click.option("--encoder", default=DEFAULT_EMBEDDER, show_default=True)
+@click.option("--encoder", default=FAST, show_default=True)
 @click.option("--static", default="minishlab/potion-base-8M", show_default=True, help="model2vec's model.")
 @click.option("--setfit-steps", default=100, show_default=True, help="A bound; -1 is its own default.")
 @click.option("--test-rows", type=click.IntRange(1), help="Score a sample of this many.")

@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from . import engine
-from .checkpoint import DEFAULT_MODEL, Checkpoint, locate
+from .checkpoint import DEFAULT_MODEL
 from .checkpoint.folder import checkpoint_errors
 from .checkpoint.locate import AGENT_CONFIG
+from .checkpoint.ranker import open_to_answer
 from .checkpoint.temperatures import NEUTRAL, Temperatures
 from .compat import without_ignored
 from .decisions.fallback import Fallback
@@ -65,7 +66,7 @@ class Agent(Runner):
         self.name = f"{model_id_or_path}/{subfolder}" if subfolder else str(model_id_or_path)
         engine.choose(device, dtype)  # a mistake shows before any download
         self.batch_size = Options(batch_size=batch_size).batch_size
-        self.checkpoint = Checkpoint(locate(model_id_or_path, subfolder, revision, token, local_files_only))
+        self.checkpoint = open_to_answer(model_id_or_path, subfolder, revision, token, local_files_only)
         self.cfg = self.checkpoint.cfg
         self.device, self.dtype = engine.choose(device, dtype, exact_dtype, self.checkpoint.config)
         with checkpoint_errors(self.checkpoint.folder / AGENT_CONFIG):
@@ -134,8 +135,7 @@ class Agent(Runner):
         if not (heads := self.spec.heads):
             return [False] * len(states)
         states = [state.strip() if isinstance(state, str) else state for state in states]
-        room = self.checkpoint.limits.max_len - heads.extra_tokens
-        chunks = (heads.seen_in_training(sources, room, self._submit) for sources in self._sources(states))
+        chunks = (heads.seen_in_training(sources, self._submit) for sources in self._sources(states))
         return [seen for chunk in chunks for seen in run(chunk)]
 
     def uncalibrated(self, states: Sequence[State], question: Question) -> list[tuple[np.ndarray, bool]]:
@@ -171,12 +171,13 @@ class Agent(Runner):
         limits, heads = self.checkpoint.limits, self.spec.heads
         call = Call(self.spec, questions, self.tok, limits, options, temperatures or self.temperatures)
         submit = partial(self._submit, most=options.batch_size)
+        table = self.model_runner.embeddings.rows
         results: list[Any] = []
         for sources in self._sources(states, len(call.prompts), options.max_len):
             requests = [Request(source, call) for source in sources]
             rounds, outputs = side_by_side([request.rounds() for request in requests]), None
             while asked := _next_round(rounds, outputs):
-                outputs = yield from (heads.read(asked, submit) if heads else submit(asked))
+                outputs = yield from (heads.read(asked, submit, table) if heads else submit(asked))
             results += map(finish, requests)
         return results
 

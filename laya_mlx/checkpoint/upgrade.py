@@ -22,6 +22,8 @@ def upgrade(
     cfg = {"max_len": 512, "head_max_len": 192} | cfg
     if cfg.get("encoder") == "student" and "prose" not in cfg:
         cfg["prose"] = _learned_from_prose(tokenizer())
+    if cfg.get("fitted", {}).get("version") == 1:
+        cfg["fitted"] = _fitted_version_2(cfg["fitted"])
     return Upgraded(cfg, with_rope_parameters(encoder_cfg), {_upstream_name(name): name for name in names})
 
 
@@ -40,6 +42,14 @@ def _learned_from_prose(tok: Tokenizer) -> bool:
     return all(len(tok.encode(opening)) > 1 for opening in ('{"', '["', '[{"'))
 
 
+def _fitted_version_2(fitted: dict[str, Any]) -> dict[str, Any]:
+    """Version 1 had one kind of encoder, and no prior, language test, pairs or early head."""
+    renamed = {"familiarity": "least_similarity", "courtesy": "usual_boilerplate"}
+    settings = {"version": 2, "shares": [0.3125, 0.3125, 0.25, 0.125], "pooled": 0}
+    return {renamed.get(key, key): value for key, value in fitted.items()} | settings
+
+
 def _upstream_name(name: str) -> str:
-    """Undo the renaming of an MLX export."""
+    """Undo the renaming of an MLX export, and rename what a fitted model of version 1 stored."""
+    name = name.replace("fitted.courtesy.", "fitted.boilerplate.")
     return re.sub(r"^(scorer|act_head)\.layers\.", r"\1.", name).replace("in_proj.", "in_proj_")

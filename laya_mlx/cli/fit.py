@@ -1,33 +1,29 @@
 import shlex
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
 
-from ..frames import some
-from ..questions import read_questions
-from .labelled import first_level_flag, label_columns, table_flags
-from .shared import print_json, questions_flag
+from .labelled import ExampleFlags, example_flags
+from .shared import print_json
 
 
 @click.command("fit")
-@table_flags
+@example_flags(file_required=False)
 @click.option("--output", "-o", required=True, type=click.Path(path_type=Path), help="A new folder.")
-@click.option(
-    "--labels",
-    metavar="[QUESTION=]COLUMN",
-    multiple=True,
-    help="A column of labels: a choice, yes or no, or several labels. Repeat for more.",
-)
-@questions_flag
-@first_level_flag
 @click.option(
     "--model",
     "-m",
-    help="A ModernBERT embedder, or a checkpoint.  [default: IBM's granite-embedding-small-english-r2]",
+    help="A BERT or ModernBERT encoder, or a checkpoint.  [default: the one that suits the table]",
 )
-@click.option("--teacher", metavar="MODEL", help="Answers wherever FILE has no label.")
+@click.option(
+    "--multilingual", is_flag=True, help="Answer in other languages too, though FILE is in English."
+)
+@click.option(
+    "--teacher",
+    metavar="MODEL",
+    help="Answers wherever FILE has no label. With --agreement, the logged model to learn from.",
+)
 @click.option(
     "--precision",
     type=click.FloatRange(0, 1, min_open=True, max_open=True),
@@ -42,42 +38,33 @@ from .shared import print_json, questions_flag
 )
 @click.option("--device", help="gpu or cpu.  [default: a GPU if there is one]")
 @click.option("--json", "as_json", is_flag=True, help="Print every figure as JSON.")
-def command(
-    open_table: partial[Any], labels: tuple[str, ...], questions: str | None, as_json: bool, **keywords: Any
-) -> None:
+def command(data: ExampleFlags, as_json: bool, **keywords: Any) -> None:
     """Make a model for your own questions from FILE, a table of texts and their labels.
 
-    Ten examples of each label go a long way. A table of two columns needs no other flag.
+    Eight examples of each label go a long way, and a table of two columns needs no other flag. With
+    --questions, FILE may have no labels, or be left out: the model then answers from their wording.
 
     \b
-    Example:
+    Examples:
       laya-mlx fit examples.csv --output my-model
+      laya-mlx fit --questions questions.json --output my-model
     """
-    from ..data.infer import open_examples
-    from ..training.fit.fit import fit
-    from ..training.fit.review import as_text
+    if not (data.file or data.keywords):
+        raise click.UsageError("give FILE, a table of examples, or --questions, or both")
+    from ..training.agreement import traffic
+    from ..training.fit.fit import fit, table_settings
+    from ..training.fit.report import as_text
 
-    given = {name: value for name, value in keywords.items() if value is not None}
-    if "agreement" in given:
-        from ..training.agreement import traffic
-
-        (log, column), reading = open_table.args, open_table.keywords
-        report = fit(
-            log, questions=questions, labels=labels, column=column, progress=True, **reading, **given
-        )
-        if as_json:
-            return print_json(report)
-        saved = f"Saved. Try: laya-mlx serve --model {shlex.quote(report['output'])} --fallback TEACHER"
-        return click.echo(f"{traffic.as_text(report)}\n\n{saved}")
-    table = open_examples(*open_table.args, **open_table.keywords)
-    asked = read_questions(questions) if questions else None
-    columns: Any = labels
-    if any("=" in given and not table.find(given) for given in labels):
-        pairs = ((given.partition("=")[0], given.split("=", 1)[-1]) for given in labels)
-        columns = label_columns(labels, asked) if asked else dict(pairs)
-    click.echo(f"{table.describe()}{f', and labels from {some(labels)}' * bool(labels)}.", err=True)
-    report = fit(table, questions=asked, labels=columns, progress=True, **given)
+    if keywords["agreement"] is not None:
+        report = fit(data.file, progress=True, **data.keywords, **keywords)
+        printer, example = traffic.as_text, "serve --model {} --fallback TEACHER"
+    else:
+        table = data.open(**table_settings(data.keywords.get("questions"), keywords["teacher"]))
+        report = fit(table, questions=table.questions, progress=True, **keywords)
+        printer, example = as_text, 'predict --model {} "a text"'
+        if report["pair"]:
+            example = "predict --model {} --state-file pair.json"
     if as_json:
         return print_json(report)
-    click.echo(as_text(report).encode("utf-8", "backslashreplace"))
-    return click.echo(f'\nSaved. Try: laya-mlx predict --model {shlex.quote(report["output"])} "a text"')
+    saved = f"Saved. Try: laya-mlx {example.format(shlex.quote(report['output']))}"
+    return click.echo(f"{printer(report)}\n\n{saved}".encode("utf-8", "backslashreplace"))

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NotRequired, TypedDict
 
 from ..errors import InputError
-from ..frames import as_states
+from ..frames import as_states, some
 from ..options import Options, check_count
 from ..questions import State, parse_questions
 from ..text import state_text
@@ -32,13 +32,16 @@ def rank(
 ) -> list[Ranked]:
     """The candidates, best first; ties keep their order.
 
-    `question` is a noul or a score about the state `{"query": ..., "candidate": ...}`.
+    `question` is a noul or a score about the state `{"query": ..., "candidate": ...}`. Without one, a model
+    that was fitted to pairs, or a cross-encoder, is asked its own.
     """
+    if isinstance(runner, str):
+        raise InputError(f"rank takes a loaded model: laya_mlx.load({runner!r}).rank(query, candidates)")
     if isinstance(candidates, str | bytes | Mapping):
         raise InputError("candidates must be a list")
     if top_k is not None:
         check_count(top_k, "top_k")
-    questions = {"rank": RELEVANT if question is None else question}
+    questions = {"rank": default_question(runner) if question is None else question}
     if parse_questions(questions)[0].type == "choice":
         raise InputError("a choice has no order to rank by; ask a noul or a score")
     state_text(query)
@@ -53,3 +56,14 @@ def rank(
         if answer.get("out_of_scope"):
             ranked[-1]["out_of_scope"] = True
     return sorted(ranked, key=lambda one: ("out_of_scope" in one, -one["score"]))[:top_k]
+
+
+def default_question(runner: Predictor) -> Mapping[str, Any]:
+    """What `rank` asks when it is given no question: a pair model's own, and otherwise `RELEVANT`."""
+    spec = getattr(runner, "spec", None)  # a Router has none
+    if not (spec and spec.heads and spec.heads.pair):
+        return RELEVANT
+    ordered = {key: own for key, own in spec.questions.items() if own["type"] != "choice"} or spec.questions
+    if len(ordered) > 1:
+        raise InputError(f"this model could rank by {some(ordered)}; give one of them as question=")
+    return next(iter(ordered.values()))

@@ -1,25 +1,29 @@
-"""What is particular to a fitted model: the row that a part becomes, and what its outputs mean.
+"""What is particular to a fitted model: how it judges a part, by its early head or by the encoder.
 
 Its rows hold no question. One pass over a text gives the logits of every label that it knows.
 """
 
-from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..checkpoint import Checkpoint
 from ..checkpoint.temperatures import softmax
-from ..checkpoint.tokenizer import Tokenizer
+from ..errors import InputError, TooLongError
+from ..model.fitted_config import FITTED, FittedConfig
+from ..model.fitted_heads import WORDS, EarlyHead, Head, Views, dots
 from ..questions import Question, parse_questions
-from ..types import Answer, Ids, Output, Row, Scope
+from ..text import well_formed
+from ..types import Answer, Ids, Scope
 from .aggregate import leans
+from .fitted_rows import MAX_PART, RowMaker, Submit, WordTable, is_foreign, word_vectors
 from .source import Part, Source
 from .steps import Steps
 
-Submit = Callable[[Sequence[Row]], Steps[list[Output]]]  # runs rows on the engine
-_SAME_TEXT = 0.998  # the cosine of a text with itself, less what half precision loses
+_SAME_TEXT = 0.995  # the similarity of a text to itself, less what half precision loses
+_IN_SCOPE = Scope()
+_LEAST_FOREIGN_TOKENS = 8  # in one part of several; a shorter one may be a name
 
 
 class Query(NamedTuple):
@@ -35,74 +39,141 @@ class Scores(NamedTuple):
     early: bool = False
 
 
-class Head(NamedTuple):
-    question: Question  # as it was learned
-    columns: np.ndarray  # of each label, among the logits
-
-
-def row_of(ids: Ids, tok: Tokenizer) -> Row:
-    return Row((tok.cls_token_id, *ids, tok.sep_token_id), (len(ids) + 1,), 0)
-
-
 class FittedHeads:
     extra_tokens = 2  # in a row, besides the part
+    room = MAX_PART
 
     def __init__(self, cfg: Mapping[str, Any], checkpoint: Checkpoint | None = None) -> None:
-        fitted = cfg["fitted"]
-        self.neutral = np.array(fitted["neutral"], np.float32)  # the logits of a text that says nothing
-        self.typical = int(fitted["typical"])  # tokens in a training text
+        """Without its `checkpoint`, it describes a model but cannot answer."""
+        self.config = config = FittedConfig.of(cfg["fitted"])
+        self.neutral, self.typical = np.array(config.neutral, np.float32), config.typical
+        self.pair = config.pair
         # Whether it keeps the vector of every example, so that `seen_in_training` misses none.
-        self.keeps_all_examples = fitted["landmarks"] >= cfg.get("training", {}).get("texts", np.inf)
+        self.keeps_all_examples = config.landmarks >= cfg.get("training", {}).get("texts", np.inf)
         # By question id, "any" or "all": the nouls that were learned from pages, and are judged by sentence.
         self.page_nouls: Mapping[str, str] = cfg.get("page_nouls", {})
-        self._least_similarity, self._usual_boilerplate = (
-            float(fitted["familiarity"]),
-            float(fitted["courtesy"]),
-        )
-        self._heads: dict[str, list[Head]] = defaultdict(list)  # by wording
-        count = 0
-        for question in parse_questions(cfg["questions"]):
-            self._heads[question.prompt].append(Head(question, np.arange(len(question.labels)) + count))
-            count += len(question.labels)
-        if not count == len(self.neutral) == fitted["outputs"]:
+        questions = parse_questions(cfg["questions"])
+        sizes = [len(question.labels) for question in questions]
+        if not sum(sizes) == len(self.neutral) == config.outputs:
             raise ValueError("its questions are not those that it was fitted to")
-        nouls = [columns for alike in self._heads.values() for one, columns in alike if one.type == "noul"]
+        columns = np.split(np.arange(config.outputs), np.cumsum(sizes)[:-1])
+        self._columns = {question.id: own for question, own in zip(questions, columns, strict=True)}
+        nouls = [self._columns[question.id] for question in questions if question.type == "noul"]
         self._nouls = np.array(nouls, int).reshape(-1, 2)
+        if checkpoint:
+            self._load(checkpoint, sizes)
+
+    def _load(self, checkpoint: Checkpoint, sizes: list[int]) -> None:
+        def tensor(name: str) -> np.ndarray:
+            return checkpoint.tensor(FITTED + name).astype(np.float32, copy=False)
+
+        config = self.config
+        self._rows = RowMaker(config, checkpoint.cfg["max_len"], bool(checkpoint.config.classes))
+        self._head = Head.of(tensor, Views.of(config), config.has_prior)
+        self._examples = None if config.least_similarity is None else tensor("examples")
+        self._early = self._boilerplate = None
+        if config.usual_boilerplate is not None:
+            self._boilerplate = tensor("boilerplate.weight"), tensor("boilerplate.bias")
+        if config.early:
+            limits = {name: value for name, value in config.early.items() if name != "landmarks"}
+            self._early = EarlyHead(Head.of(lambda name: tensor(f"early.{name}"), WORDS), sizes, **limits)
 
     def columns(self, known: Question) -> np.ndarray:
         """Where the labels of one of its own questions lie among the logits."""
-        return next(columns for question, columns in self._heads[known.prompt] if question.id == known.id)
+        return self._columns[known.id]
 
     def marks(self, known: Question) -> Answer:
         """What every answer to one of its own questions carries."""
-        return {}
+        return {"zero_shot": True} if str(known.id) in self.config.zero_shot else {}
 
-    def own_parts(self, source: Source, room: int) -> list[Part] | None:
-        """The parts to judge, for a state that must not be cut by the reader. A row has `room` for one."""
-        return None
+    def own_parts(self, source: Source) -> list[Part] | None:
+        """A pair is one part, however long. Any other state is for the reader to cut."""
+        if not self.pair:
+            return None
+        first, second = source.tok.encode_all(pair_texts(source.value, self.pair))
+        if (
+            min(len(first), len(second)) > MAX_PART
+        ):  # every piece of one is read with every piece of the other
+            raise TooLongError(
+                f"one text of a pair may have any length, but not both over {MAX_PART:,} tokens"
+            )
+        return [Part(first, (0, len(source.ids)), second=second)]
 
-    def read(self, queries: Sequence[Query], submit: Submit) -> Steps[list[Scores]]:
+    def read(self, queries: Sequence[Query], submit: Submit, table: WordTable) -> Steps[list[Scores]]:
         """Judge one round's parts, of all the states that are in hand."""
-        rows = [row_of(query.part.ids, query.source.tok) for query in queries]
-        outputs = yield from submit(rows)
-        return [
-            Scores(output.logits, self._scope(query.part, output), row.ids)
-            for query, row, output in zip(queries, rows, outputs, strict=True)
-        ]
+        found = self._read_early(queries, table)
+        if rest := [at for at in range(len(queries)) if at not in found]:
+            found |= zip(
+                rest, (yield from self._read_fully([queries[at] for at in rest], submit)), strict=True
+            )
+        return [found[at] for at in range(len(queries))]
 
-    def seen_in_training(self, sources: Sequence[Source], room: int, submit: Submit) -> Steps[list[bool]]:
-        outputs = yield from submit([row_of(source.ids[:room], source.tok) for source in sources])
-        return [bool(output.action_logits[0] >= _SAME_TEXT) for output in outputs]
+    def seen_in_training(self, sources: Sequence[Source], submit: Submit) -> Steps[list[bool]]:
+        parts = [(self.own_parts(source) or [source.whole])[0] for source in sources]
+        vectors, _ = yield from self._rows.embed(
+            [(one.ids, one.second) for one in parts], sources[0].tok, submit
+        )
+        return (self._head(vectors)[1] >= _SAME_TEXT).tolist()
 
-    def _scope(self, part: Part, output: Output) -> Scope:
-        """By the similarity to the nearest example, and by one more head that knows boilerplate."""
-        similarity, boilerplate = output.action_logits.tolist()
-        mixed = boilerplate > self._usual_boilerplate
-        if boilerplate > 0.3 and self._finds_something(output.logits):
+    def _read_early(self, queries: Sequence[Query], table: WordTable) -> dict[int, Scores]:
+        """By position, the scores of those that the early head is sure of."""
+        if not (head := self._early):
+            return {}
+        allowed = {at: part.ids for at, (_, part, early) in enumerate(queries) if early}
+        if not (allowed := {at: ids for at, ids in allowed.items() if len(ids) <= head.most_tokens}):
+            return {}
+        texts = list(allowed.values())
+        logits, sure = head(word_vectors(texts, table), np.array(list(map(len, texts))))
+        return {
+            at: Scores(own, _IN_SCOPE, ids, early=True)
+            for (at, ids), own, is_sure in zip(allowed.items(), logits, sure.tolist(), strict=True)
+            if is_sure
+        }
+
+    def _read_fully(self, queries: Sequence[Query], submit: Submit) -> Steps[list[Scores]]:
+        texts = [(query.part.ids, query.part.second) for query in queries]
+        vectors, ids = yield from self._rows.embed(texts, queries[0].source.tok, submit)
+        logits, _ = self._head(vectors)
+        far, boilerplate = np.zeros(len(vectors), bool), np.zeros(len(vectors))
+        if self._examples is not None:
+            nearest = dots(self._head.space.views.embeddings(vectors), self._examples).max(1)
+            far = nearest < self.config.least_similarity
+        if self._boilerplate:
+            boilerplate = dots(vectors, self._boilerplate[0])[:, 0] + self._boilerplate[1]
+        scopes = map(self._scope, queries, logits, far.tolist(), boilerplate.tolist())
+        return list(map(Scores, logits, scopes, ids))
+
+    def _scope(self, query: Query, logits: np.ndarray, far: bool, boilerplate: float) -> Scope:
+        """`far` says that no example is near the part."""
+        source, part, _ = query
+        mixed = boilerplate > (self.config.usual_boilerplate or 0)
+        if boilerplate > 0.3 and self._finds_something(logits):
             boilerplate = 0.0
-        return Scope(not part.ids or similarity < self._least_similarity, boilerplate, mixed)
+        foreign, tokens = False, len(part.ids) + len(part.second)
+        if most := self.config.english_tokens:
+            is_whole = part.tokens == (0, len(source.ids))
+            if not far if is_whole else boilerplate <= 0.5 and tokens >= _LEAST_FOREIGN_TOKENS:
+                foreign = is_foreign(source.text_of(part), tokens, most)
+        is_blank = not part.ids or bool(self.pair and not part.second)
+        return Scope(is_blank or far or foreign, boilerplate, mixed, foreign)
 
     def _finds_something(self, logits: np.ndarray) -> bool:
         """A sentence in which a noul finds its rarer answer is no boilerplate, however polite it is."""
         p, neutral = softmax(logits[self._nouls]), softmax(self.neutral[self._nouls])
         return bool((leans(p, neutral) & (neutral <= 0.5)).any())
+
+
+def pair_texts(state: Any, fields: Sequence[str]) -> tuple[str, str]:
+    """The two texts of a state: by the names in `fields` where it has them, or else in its own order."""
+    values = state
+    if isinstance(state, dict):
+        named = {str(key): value for key, value in state.items()}
+        # One known name is enough to tell which text is which.
+        order = sorted(named, key=lambda name: fields.index(name) if name in fields else 0.5)
+        values = [named[name] for name in (fields if named.keys() >= set(fields) else order)]
+    if not (
+        isinstance(values, list | tuple) and len(values) == 2 and all(isinstance(one, str) for one in values)
+    ):
+        example = ", ".join(f'"{name}": "..."' for name in fields)
+        raise InputError(f"this model compares two texts, so a state must be a pair such as {{{example}}}")
+    return well_formed(values[0]), well_formed(values[1])

@@ -176,9 +176,11 @@ class FittedScorer:
             call.options.early,
             call.options.explain,
         )
-        self.room = row_length(call.limits, call.options) - selected.heads.extra_tokens
+        self.room = selected.heads.room
+        if call.options.max_len:
+            self.room = row_length(call.limits, call.options) - selected.heads.extra_tokens
         self.windows = plain_windows(source, self.room, call.limits, call.options)
-        self.own_parts = selected.heads.own_parts(source, self.room)
+        self.own_parts = selected.heads.own_parts(source)
 
     def cost(self, parts: Sequence[Part]) -> tuple[int, int]:
         return sum(len(part.ids + part.second) + self.selected.heads.extra_tokens for part in parts), len(

@@ -138,7 +138,7 @@ def test_what_cannot_be_learned_or_proven_goes_to_the_checkpoint_unembedded(rule
     )
     frame = label_file(Rule(checkpoint, rule), pd.DataFrame({"text": TEXTS}), None, {7: QUESTIONS[7]}, **FAST)
     assert list(frame["7"]) == [rule(text) == 0 for text in TEXTS] and "student" not in set(frame["7_model"])
-    assert len(embedded) < len(TEXTS) / 5
+    assert sum(text in TEXTS for text in embedded) < len(TEXTS) / 5
 
 
 def test_the_command_reports_and_refuses(cli, tmp_path):

@@ -7,10 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from tqdm import tqdm
 
-from ..fit import scope
-from ..fit.embedder import DEFAULT_EMBEDDER, Embedder
-from ..fit.heads import Heads, fit_heads
-from ..fit.save import write_fitted
+from ..fit.embedder import Embedder
+from ..fit.encoders import FAST
+from ..fit.model import FittedModel, Predicted
 from .labels import TeacherLabels
 
 _ROWS_AT_ONCE = 4096
@@ -26,12 +25,11 @@ class Guesses(NamedTuple):
 class Student:
     def __init__(self, labels: TeacherLabels, model: str | Path | None, progress: bool) -> None:
         self.labels, self.states, self.progress = labels, labels.states, progress
-        self.embedder = Embedder(model or DEFAULT_EMBEDDER, labels.teacher.agent.device)
+        self.embedder = Embedder(model or FAST, labels.teacher.agent.device)
         self.states.db.execute("CREATE TABLE IF NOT EXISTS vectors (key PRIMARY KEY, data)")
-        self._names = self.embedder.names(labels.questions)
         self._least_similarity: float | None = None
         self.rows: np.ndarray  # those that it learned from
-        self.heads: Heads
+        self.model: FittedModel
 
     def _texts(self, rows: list[int]) -> list[str]:
         return [self.states.format.text(self.states[row]) for row in rows]
@@ -52,10 +50,14 @@ class Student:
     def fit(self, rows: np.ndarray) -> None:
         questions, vectors = self.labels.questions, self._vectors(rows)
         targets = {one.id: self.labels.targets(rows, at) for at, one in enumerate(questions)}
-        self.rows, self.heads = rows, fit_heads(vectors, questions, targets, self._names)
+        self.rows = rows
+        self.model = FittedModel(self.embedder, self._texts(rows.tolist()), vectors, questions, targets)
+
+    def _predict(self, rows: np.ndarray) -> Predicted:
+        return self.model.predict(self._texts(rows.tolist()), lambda places: self._vectors(rows[places]))
 
     def probabilities(self, rows: np.ndarray) -> dict[Any, np.ndarray]:
-        return self.heads.probabilities(self._vectors(rows))
+        return self._predict(rows).probabilities
 
     def _chunks(self, rows: np.ndarray) -> Iterator[np.ndarray]:
         hidden = None if self.progress else True
@@ -67,28 +69,27 @@ class Student:
     def guess(self, rows: np.ndarray) -> Guesses:
         """For every row of the table. Those not in `rows` are left to the teacher."""
         if self._least_similarity is None:  # only the first fit is to a random sample, which shows the usual
-            self._least_similarity = scope.least_familiarity(self._vectors(self.rows), self.heads)
+            self._least_similarity = self.model.least_similarity
+        self.model.least_similarity = self._least_similarity
         shape = self.labels.known.shape
         found = Guesses(np.zeros(shape, np.int16), np.full(shape, 0.5, np.float32), np.ones(shape, bool))
         for chunk in self._chunks(rows):
-            vectors = self._vectors(chunk)
-            strange = ~scope.in_scope(vectors, self.heads, self._least_similarity)
-            for position, p in enumerate(self.heads.probabilities(vectors).values()):
+            probabilities, in_scope, _ = self._predict(chunk)
+            for position, p in enumerate(probabilities.values()):
                 top = p.max(1)
                 found.labels[position, chunk], found.doubts[position, chunk] = p.argmax(1), 1 - top
-                found.for_teacher[position, chunk] = strange | ((p > top[:, None] - _TIE).sum(1) > 1)
-        for position, head in enumerate(self.heads.by_id.values()):
-            own = self.rows[head.rows]
+                found.for_teacher[position, chunk] = ~in_scope | ((p > top[:, None] - _TIE).sum(1) > 1)
+        for position, question in enumerate(self.labels.questions):
+            own = self.rows[self.model.data.targets[question.id].any(1)]
             found.labels[position, own], found.doubts[position, own], _ = self.leave_one_out(position)
         return found
 
     def leave_one_out(self, position: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The guess and the doubt for each example, from a fit to the others, and the teacher's label."""
-        head = self.heads.by_id[self.labels.questions[position].id]
-        wanted = self.labels.known[position, self.rows[head.rows]]
-        return head.left_out.argmax(1), 1 - head.left_out.max(1), wanted
+        key = self.labels.questions[position].id
+        labelled = self.model.data.targets[key].any(1)
+        p = self.model.leave_one_out[key][labelled]
+        return p.argmax(1), 1 - p.max(1), self.labels.known[position, self.rows[labelled]]
 
     def save(self, output: Path) -> None:
-        texts, questions = self._texts(self.rows.tolist()), self.labels.teacher.asked
-        more = self.states.format.as_config()
-        write_fitted(output, self.embedder, self.heads, questions, texts, self._vectors(self.rows), more)
+        self.model.save(output, self.labels.teacher.asked, self.states.format)

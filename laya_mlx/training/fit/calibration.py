@@ -1,4 +1,4 @@
-"""From a head's regression scores to logits, fitted on the scores of rows that the head never saw."""
+"""From a head's scores to logits, fitted on the scores of rows that the head never saw."""
 
 import math
 from typing import NamedTuple
@@ -7,39 +7,54 @@ import numpy as np
 
 from ...checkpoint.temperatures import softmax
 
-_MOST_VALUES = 1_000_000  # rows times labels; a few numbers are fitted
+_MOST_VALUES = 1_000_000  # rows times labels, which is plenty to fit five numbers
 _LEAST_SLOPE = 0.5  # leaving a row out tilts the rest against its label, which a negative slope would exploit
 
 
-class Affine(NamedTuple):
-    """logits = scores @ matrix + bias"""
+class Mixture(NamedTuple):
+    """logits = of_scores(the regression's scores) + prior_weight * the prior's scores + bias"""
 
-    matrix: np.ndarray
+    slope: float
+    prior_weight: float
+    level_slope: float  # for a score question: the expected level lends weight to its neighbours
     bias: np.ndarray
 
+    def of_scores(self, scores: np.ndarray) -> np.ndarray:
+        return self.slope * scores + self.level_slope * _along_levels(scores)
 
-def calibrate_scores(scores: np.ndarray, targets: np.ndarray, ordered: bool) -> Affine:
-    """The likeliest mixture of a few terms. A prior on each keeps ten examples from giving certainty."""
+
+def _along_levels(scores: np.ndarray) -> np.ndarray:
+    levels = np.linspace(-1, 1, scores.shape[1])
+    return np.outer(scores @ levels, levels)
+
+
+def calibrate_scores(
+    scores: np.ndarray, prior: np.ndarray, trust: float, targets: np.ndarray, ordered: bool
+) -> Mixture:
+    """The likeliest mixture. `trust` is the weight that the prior's scores get until rows say otherwise.
+
+    Each weight starts from its usual value and is held near it, so that ten examples cannot give certainty.
+    """
+    labels, log_counts = targets.shape[1], np.log(targets.sum(0) + 0.5)
     step = -(-scores.size // _MOST_VALUES)
-    counts = targets.sum(0)
-    scores, targets = scores[::step], targets[::step]
-    labels = targets.shape[1]
-    nothing, zero = np.zeros((labels, labels)), np.zeros(labels)
+    scores, prior, targets = scores[::step], prior[::step], targets[::step]
     usual_slope = 10 + 2.5 * math.log(labels)  # about what intents, tags and spam all come to
-    # Each term, with its weight's prior mean and spread.
-    terms = [(Affine(np.eye(labels), zero), usual_slope, 0.3 * usual_slope)]
-    terms += [(Affine(nothing, np.log(counts + 0.5)), 1.0, 1.0)]
-    if ordered and labels > 2:  # the expected level lends weight to its neighbours
-        levels = np.linspace(-1, 1, labels)
-        terms += [
-            (Affine(np.outer(levels, levels), zero), 2.0, 4.0),
-            (Affine(nothing, -(levels**2)), 0.0, 1.0),
-        ]
-    maps, means, spreads = zip(*terms, strict=True)
-    features = np.stack([scores @ one.matrix + one.bias for one in maps], -1)  # [rows, labels, terms]
-    mixture = _most_probable(features, targets, np.array(means), np.array(spreads) ** -2.0)
-    mixture[0] = max(mixture[0], _LEAST_SLOPE)
-    return Affine(*(np.tensordot(mixture, parts, 1) for parts in zip(*maps, strict=True)))
+    has_levels = ordered and labels > 2
+    middle = -(np.linspace(-1, 1, labels) ** 2) if has_levels else np.zeros(labels)
+    terms = [  # each with its weight's usual value and spread
+        (scores, usual_slope, 0.3 * usual_slope),
+        (prior, trust, 0.5),
+        (_along_levels(scores), 2.0, 4.0) if has_levels else (np.zeros(labels), 0.0, 1.0),
+        (log_counts, 1.0, 1.0),
+        (middle, 0.0, 1.0),
+    ]
+    values, usual, spreads = zip(*terms, strict=True)
+    features = np.stack(np.broadcast_arrays(*values), -1)  # [rows, labels, terms]
+    slope, weight, level_slope, of_counts, of_middle = _most_probable(
+        features, targets, np.array(usual), np.array(spreads) ** -2.0
+    )
+    bias = of_counts * log_counts + of_middle * middle
+    return Mixture(max(slope, _LEAST_SLOPE), max(weight, 0), level_slope, bias)
 
 
 def _most_probable(

@@ -1,75 +1,102 @@
 """A frozen encoder that turns texts into vectors, on the engine that will run the fitted model."""
 
-import tempfile
+import copy
+import re
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Self
 
-import mlx.core as mx
 import numpy as np
 from tqdm import tqdm
 
 from ... import engine
-from ...checkpoint import Checkpoint
-from ...checkpoint.write import write_checkpoint
-from ...model.config import FITTED_VERSION, VIEWS
-from ...pipeline.passages import row_of
-from ...pipeline.steps import run, wait
-from ...questions import Question
-from ..base_model import open_base_model
-from .heads import label_names
+from ...checkpoint.encoder import open_encoder
+from ...model.fitted_config import VIEWS, FittedConfig
+from ...model.fitted_heads import Views
+from ...pipeline.fitted_rows import RowMaker, word_vectors
+from ...pipeline.steps import Steps, run, wait
+from ...types import Output, Row
+from .phrases import MESSAGES
 
-DEFAULT_EMBEDDER = "ibm-granite/granite-embedding-small-english-r2"
+Text = str | tuple[str, str]  # one text, or a pair
+
 MAX_LEN = 2048  # tokens in a row. Past this, attention costs more than the rest of a pass
 _TEXTS_AT_ONCE = 1024
+_TEXTS_REMEMBERED = 4096  # so that what was embedded to choose an encoder is not embedded again
+_E5 = re.compile(r"\be5-(small|base|large)")  # these need a prompt, and their settings do not say so
+_MULTILINGUAL_VOCABULARY = 100_000
+# Each view's share: the first token, and the mean token after all, three quarters and none of the layers.
+_SHARES = {
+    "mean": (0, 0.6, 0.2, 0.2),
+    "cls": (0.3125, 0.3125, 0.25, 0.125),
+    "multilingual cls": (0.6, 0.2, 0.2, 0),  # its words would only tell which language a text is in
+    "pair": (0.25, 0.25, 0.25, 0.25),
+}
 
 
 class Embedder:
-    """A ModernBERT-architecture embedding model, or the encoder of a checkpoint."""
+    """A BERT or ModernBERT embedding model or cross-encoder, or the encoder of a checkpoint."""
 
-    def __init__(self, name: str | Path = DEFAULT_EMBEDDER, device: str | None = None) -> None:
+    def __init__(self, name: str | Path, device: str | None = None, offline: bool = False) -> None:
         engine.choose(device, None)  # a mistake shows before any download
-        base = open_base_model(str(name))
-        self.tok, self.tokenizer_folder, self.encoder_cfg = base.tok, base.tokenizer_folder, base.encoder_cfg
-        self.tensors = {
-            key: np.asarray(weight.astype(mx.float16, mx.cpu))
-            for key, weight in base.weights.items()
-            if key.startswith("encoder.")
-        }
-        self.cfg: dict[str, Any] = {
-            "encoder": base.cfg.get("encoder", "modernbert"),
-            "max_len": min(MAX_LEN, base.config.positions),
-            "fitted": {"version": FITTED_VERSION, "landmarks": 0, "outputs": 0},
-        }
-        self.width = base.config.width
-        del base
-        with tempfile.TemporaryDirectory() as scratch:  # the engine keeps what it needs open
-            folder = Path(scratch) / "embedder"
-            write_checkpoint(folder, self.tensors, self.cfg, self.encoder_cfg, self.tokenizer_folder)
-            checkpoint = Checkpoint(folder)
-            self._runner = engine.load(
-                checkpoint, *engine.choose(device, None, config=checkpoint.config)
-            ).result()
+        self.name, self.checkpoint = str(name), (checkpoint := open_encoder(name, offline))
+        loading = engine.load(checkpoint, *engine.choose(device, None, config=checkpoint.config))
+        self.tok, self._runner = checkpoint.tokenizer(), loading.result()
+        self.max_len = min(MAX_LEN, checkpoint.cfg["max_len"])
+        self.is_cross_encoder = bool(checkpoint.config.classes)
+        self.is_multilingual = checkpoint.config.vocab > _MULTILINGUAL_VOCABULARY
+        pooling, prompt = (checkpoint.cfg["sentence"][key] for key in ("pooling", "prompt"))
+        self.config = FittedConfig(
+            landmarks=0,
+            outputs=0,
+            shares=_SHARES["multilingual cls" if self.is_multilingual and pooling == "cls" else pooling],
+            pooled=int(pooling == "mean"),
+            prompt=prompt or ("query: " if _E5.search(f"{name} {checkpoint.cfg['encoder']}") else ""),
+        )
+        self._remembered: dict[Text, np.ndarray] = {}
 
-    def names(self, questions: Sequence[Question]) -> dict[Any, np.ndarray]:
-        """The vectors of each question's `label_names`."""
-        names = {question.id: label_names(question) for question in questions}
-        vectors = iter(self([name for own in names.values() for name in own]))
-        return {key: np.array([next(vectors) for _ in own]) for key, own in names.items()}
+    def for_pairs(self, fields: Sequence[str]) -> Self:
+        """The same encoder, to embed pairs of texts."""
+        other = copy.copy(self)
+        other.config, other._remembered = replace(self.config, pair=list(fields), shares=_SHARES["pair"]), {}
+        return other
 
-    def __call__(self, texts: Sequence[str], progress: bool = False) -> np.ndarray:
-        """[texts, VIEWS * width], in float16. A text that one row cannot hold gets the mean of its pieces."""
-        vectors, room = np.empty((len(texts), VIEWS * self.width), np.float16), self.cfg["max_len"] - 2
-        with tqdm(total=len(texts), unit=" texts", disable=None if progress else True, leave=False) as bar:
-            for first in range(0, len(texts), _TEXTS_AT_ONCE):
-                pieces = [
-                    [ids[len(ids) * at // count : len(ids) * (at + 1) // count] for at in range(count)]
-                    for ids in self.tok.encode_all(texts[first : first + _TEXTS_AT_ONCE])
-                    for count in [max(1, -(-len(ids) // room))]
-                ]
-                rows = [row_of(ids, self.tok) for own in pieces for ids in own]
-                outputs = iter(run(wait(engine.submit(self._runner, rows))))
-                for index, own in enumerate(pieces, first):
-                    vectors[index] = np.mean([next(outputs).logits for _ in own], 0)
-                bar.update(len(pieces))
+    @property
+    def views(self) -> Views:
+        return Views.of(self.config)
+
+    @cached_property
+    def unrelated(self) -> np.ndarray:
+        """The vectors of sentences on many subjects."""
+        return self(MESSAGES)
+
+    def __call__(self, texts: Sequence[Text], progress: bool = False) -> np.ndarray:
+        """[texts, size], in float16."""
+        maker = RowMaker(self.config, self.max_len, self.is_cross_encoder)
+        size = VIEWS * self.checkpoint.config.width + bool(self.config.pair)
+        vectors, missing = np.empty((len(texts), size), np.float16), []
+        for row, text in enumerate(texts):
+            if text in self._remembered:
+                vectors[row] = self._remembered[text]
+            else:
+                missing.append(row)
+        with tqdm(total=len(missing), unit=" texts", disable=None if progress else True, leave=False) as bar:
+            for start in range(0, len(missing), _TEXTS_AT_ONCE):
+                rows = missing[start : start + _TEXTS_AT_ONCE]
+                pairs = [(text, "") if isinstance(text := texts[row], str) else text for row in rows]
+                tokens = list(zip(*map(self.tok.encode_all, zip(*pairs, strict=True)), strict=True))
+                vectors[rows] = run(maker.embed(tokens, self.tok, self._submit))[0]
+                bar.update(len(rows))
+        if len(self._remembered) + len(missing) <= _TEXTS_REMEMBERED:
+            self._remembered |= {texts[row]: vectors[row].copy() for row in missing}
         return vectors
+
+    def _submit(self, rows: Sequence[Row]) -> Steps[list[Output]]:
+        return wait(engine.submit(self._runner, rows))
+
+    def word_vectors(self, texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+        """What the early head reads, [texts, width], and each text's length. The encoder does not run."""
+        tokens = self.tok.encode_all(texts)
+        return word_vectors(tokens, self._runner.embeddings.rows), np.array(list(map(len, tokens)))

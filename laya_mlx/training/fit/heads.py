@@ -1,18 +1,18 @@
-"""Fit a calibrated head for each question, from texts' vectors and their hard or soft labels. NumPy only."""
+"""Fit a calibrated head to texts' vectors and their hard or soft labels, for several questions at once."""
 
 from collections import defaultdict
 from collections.abc import Container, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...checkpoint.temperatures import softmax
-from ...model.config import VIEWS
-from ...model.fitted import SHARES, SHARPNESS
+from ...model.fitted_heads import Head, Space, Views, kernel
 from ...questions import Question
-from . import ridge
+from . import ridge, zero_shot
 from .calibration import calibrate_scores
+from .wording import Prior
 
 LANDMARKS = 4096  # the most rows whose vectors a model keeps; up to this many, the fit is exact
 _ROUGH_LANDMARKS = 1024
@@ -20,120 +20,168 @@ _NAMES_HELP_UNDER = 30  # rows for each label
 _ROWS_AT_ONCE = 2048
 
 
-def unit(x: np.ndarray) -> np.ndarray:
-    x = x.astype(np.float32, copy=False)
-    return x / np.maximum(np.linalg.norm(x, axis=-1, keepdims=True), 1e-9)
+@dataclass(frozen=True)
+class TrainingSet:
+    """No text may come twice, or its copy would leak its label into its leave-one-out answer."""
+
+    vectors: np.ndarray
+    views: Views
+    questions: Sequence[Question]
+    # For each question, [rows, labels]: a distribution, or zeros where a row has no label.
+    targets: Mapping[Any, np.ndarray]
+    groups: np.ndarray  # rows with the same number are left out together
+    names: Mapping[Any, np.ndarray] = field(default_factory=dict)  # as in `Wording`
+    priors: Mapping[Any, Prior] = field(default_factory=dict)
+
+    def prior_scores(self, key: Any) -> np.ndarray:
+        prior = self.priors.get(key)
+        return prior(self.views.embeddings(self.vectors)) if prior else np.zeros(self.targets[key].shape)
 
 
-class Space(NamedTuple):
-    """Puts vectors where their dot product is their similarity, as `model/fitted.py` does."""
-
-    centre: np.ndarray
-    scale: np.ndarray
-
-    @classmethod
-    def of(cls, vectors: np.ndarray) -> "Space":
-        some = vectors[:: -(-len(vectors) // 8192)].astype(np.float32)
-        variance = some.var(0).reshape(VIEWS, -1)
-        return cls(some.mean(0), (variance + 0.1 * variance.mean(1, keepdims=True) + 1e-12).ravel() ** -0.5)
-
-    def __call__(self, vectors: np.ndarray) -> np.ndarray:
-        views = unit(((vectors - self.centre) * self.scale).reshape(len(vectors), VIEWS, -1))
-        return (views * np.sqrt(np.array(SHARES, np.float32))[:, None]).reshape(len(vectors), -1)
-
-
-def kernel(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    similarity = a @ b.T
-    similarity -= 1
-    similarity *= SHARPNESS
-    return np.exp(similarity, out=similarity)
-
-
-class Head(NamedTuple):
-    weight: np.ndarray  # [labels, landmarks]
-    bias: np.ndarray  # [labels]
-    rows: np.ndarray  # those that had a label
-    left_out: np.ndarray  # [rows, labels]: each one's probabilities, from a fit to all the others
-    prior: np.ndarray  # [labels]: how common each is
-
-
-@dataclass
-class Heads:
-    space: Space
-    landmarks: np.ndarray  # their vectors: some rows', and then some labels' names'
-    rows: np.ndarray  # which rows those are
-    by_id: dict[Any, Head]
+class Heads(NamedTuple):
+    head: Head  # for all the questions, with their labels end to end
+    questions: Sequence[Question]
+    rows: np.ndarray  # those that are its first landmarks; labels' names come after them
+    landmarks: np.ndarray  # their vectors
+    leave_one_out: dict[Any, np.ndarray]  # each row's probabilities, from a fit that never saw its label
 
     def probabilities(self, vectors: np.ndarray) -> dict[Any, np.ndarray]:
         """[vectors, labels] for each question."""
-        landmarks, found = self.space(self.landmarks), defaultdict(list)
-        for start in range(0, len(vectors), _ROWS_AT_ONCE):
-            block = kernel(self.space(vectors[start : start + _ROWS_AT_ONCE]), landmarks)
-            for key, head in self.by_id.items():
-                found[key].append(softmax(block @ head.weight.T + head.bias))
-        return {key: np.concatenate(parts) for key, parts in found.items()}
+        return by_question(self.questions, np.concatenate([self.head(part)[0] for part in chunks(vectors)]))
 
 
-def label_names(question: Question) -> list[str]:
-    """Each label in words, which serve as one more example of it. A noul's wording stands for its yes."""
-    if question.type == "noul":
-        return [question.prompt.partition(": ")[2].replace("_", " ")]
-    return [name.replace("_", " ") for name in question.legend or question.options]
+def chunks(rows: np.ndarray) -> list[np.ndarray]:
+    """Parts that are small enough to compare with every landmark at once."""
+    return np.array_split(rows, len(rows) // _ROWS_AT_ONCE + 1)
 
 
-def fit_heads(
-    vectors: np.ndarray,
-    questions: Sequence[Question],
-    targets: Mapping[Any, np.ndarray],
-    names: Mapping[Any, np.ndarray] | None = None,
-    landmarks: int = LANDMARKS,
-) -> Heads:
-    """`targets` has [vectors, labels] for each question: a distribution, or zeros where a row has no label.
+def by_question(questions: Sequence[Question], logits: np.ndarray) -> dict[Any, np.ndarray]:
+    return {key: softmax(own) for key, own in _split(questions, logits).items()}
 
-    `names` has the vectors of `label_names`. No text should come twice, or its copy vouches for it in
-    `left_out`. Time is cubic in the rows up to `landmarks`, and linear from there.
+
+def _split(questions: Sequence[Question], columns: np.ndarray) -> dict[Any, np.ndarray]:
+    parts = np.split(columns, np.cumsum([len(question.labels) for question in questions])[:-1], 1)
+    return {question.id: part for question, part in zip(questions, parts, strict=True)}
+
+
+def fit_space(vectors: np.ndarray, views: Views) -> Space:
+    count = len(views.shares)
+    some = vectors[:: len(vectors) // 8192 + 1, : vectors.shape[1] // count * count].astype(np.float32)
+    variance = some.var(0).reshape(count, -1)
+    return Space(
+        views, some.mean(0), (variance + 0.1 * variance.mean(1, keepdims=True) + 1e-9).ravel() ** -0.5
+    )
+
+
+def fit_heads(data: TrainingSet, landmarks: int | np.ndarray = LANDMARKS) -> Heads:
+    """`landmarks` is the most rows to keep, or which. Time is cubic in those, and linear in the other rows.
+
+    A question that has no label on any row is answered from its prior.
     """
-    space = Space.of(vectors)
-    named = {key: own for key, own in (names or {}).items() if _few(targets[key].sum(0)[-len(own) :])}
-    chosen = _choose_rows(vectors, questions, targets, landmarks)
-    kept = np.concatenate([vectors[chosen], *named.values()])
-    ends = len(chosen) + np.cumsum([len(own) for own in named.values()], dtype=int)
-    places = {key: np.arange(end - len(named[key]), end) for key, end in zip(named, ends, strict=True)}
+    vectors, unlabelled = data.vectors, [key for key, own in data.targets.items() if not own.any()]
+    names = {key: own for key, own in data.names.items() if _few(data.targets[key].sum(0)[-len(own) :])}
+    fillers = [*names.values(), np.zeros((1, vectors.shape[1]), vectors.dtype)] if len(vectors) < 4 else []
+    space = fit_space(np.concatenate([vectors, *fillers]) if fillers else vectors, data.views)
+    data = replace(data, targets={**data.targets, **{key: _guessed(data, key, space) for key in unlabelled}})
+    chosen = _choose_rows(data, landmarks) if isinstance(landmarks, int) else landmarks
+    kept = np.concatenate([vectors[chosen], *names.values()])
+    ends = len(chosen) + np.cumsum([len(own) for own in names.values()], dtype=int)
+    places = {key: np.arange(end - len(names[key]), end) for key, end in zip(names, ends, strict=True)}
 
-    heads = {}
-    for group in _sharing_examples(questions, targets, named):
-        rows = np.flatnonzero(targets[group[0].id].any(1))
-        # Its landmarks, as places among all that are kept and among its own examples.
-        _, own, among = np.intersect1d(chosen, rows, return_indices=True)
-        examples = vectors[rows]
-        y = np.hstack([targets[question.id][rows] for question in group])
-        if group[0].id in named:
-            extra = np.concatenate([places[question.id] for question in group])
-            own, examples = np.concatenate([own, extra]), np.concatenate([examples, kept[extra]])
-            among = np.concatenate([among, np.arange(len(rows), len(examples))])
-            y = np.concatenate([y, _targets_of_names(group)])
-        weights = np.zeros((len(kept), y.shape[1]))
-        weights[own], scores = _solve(examples, space, among, y - y.mean(0))
-        cuts = np.cumsum([len(question.labels) for question in group])[:-1]
-        parts = np.split(weights, cuts, 1), np.split(scores[: len(rows)], cuts, 1)
-        for question, weight, left_out in zip(group, *parts, strict=True):
-            heads[question.id] = _calibrated(question, weight, rows, left_out, targets[question.id][rows])
-    return Heads(space, kept, chosen, {question.id: heads[question.id] for question in questions})
+    weights, scores = {}, {}
+    for group in _sharing_examples(data, names, unlabelled):
+        extra = np.concatenate([places.get(question.id, ends[:0]) for question in group])
+        amount = zero_shot.RIDGE if group[0].id in unlabelled else None
+        own_weights, own_scores = _regress(data, group, space, chosen, kept, extra, amount)
+        weights |= _split(group, own_weights)
+        scores |= _split(group, own_scores)
+
+    parts, leave_one_out = [], {}
+    for question in data.questions:
+        key, prior_scores = question.id, data.prior_scores(question.id)
+        prior, rows = data.priors.get(key) or _no_prior(data, question), data.targets[key].any(1)
+        if key in unlabelled:
+            mixture = zero_shot.modest_mixture(scores[key], prior_scores, data.targets[key])
+        else:
+            own = scores[key][rows], prior_scores[rows], prior.trust, data.targets[key][rows]
+            mixture = calibrate_scores(*own, ordered=question.type == "score")
+        share = mixture.prior_weight
+        leave_one_out[key] = softmax(mixture.of_scores(scores[key]) + share * prior_scores + mixture.bias)
+        parts.append(
+            (mixture.of_scores(weights[key]).T, mixture.bias + share * prior.bias, share * prior.weight)
+        )
+    weight, bias, linear = (np.concatenate(own).astype(np.float32) for own in zip(*parts, strict=True))
+    head = Head(space, space(kept), weight, bias, linear if data.priors else None)
+    return Heads(head, data.questions, chosen, kept, leave_one_out)
+
+
+def _no_prior(data: TrainingSet, question: Question) -> Prior:
+    labels, width = len(question.labels), data.views.embeddings(data.vectors[:0]).shape[1]
+    return Prior(np.zeros((labels, width)), np.zeros(labels), 0.0)
 
 
 def _few(counts: np.ndarray) -> bool:
     return bool(np.median(counts) < _NAMES_HELP_UNDER)
 
 
+def _guessed(data: TrainingSet, key: Any, space: Space) -> np.ndarray:
+    targets, rows = np.zeros_like(data.targets[key]), slice(zero_shot.MOST_TEXTS)
+    if zero_shot.enough_texts(*targets.shape):
+        targets[rows] = zero_shot.guess_labels(space(data.vectors[rows]), data.prior_scores(key)[rows])
+    return targets
+
+
 def _sharing_examples(
-    questions: Sequence[Question], targets: Mapping[Any, np.ndarray], named: Container[Any]
+    data: TrainingSet, named: Container[Any], unlabelled: Container[Any]
 ) -> list[list[Question]]:
     """Questions with labels on the same rows share one solution. Nouls share their names too."""
     groups = defaultdict(list)
-    for question in questions:
+    for question in data.questions:
         names = question.id in named and (question.type == "noul" or (question.id,))
-        groups[targets[question.id].any(1).tobytes(), names].append(question)
+        groups[data.targets[question.id].any(1).tobytes(), names, question.id in unlabelled].append(question)
     return list(groups.values())
+
+
+def _regress(
+    data: TrainingSet,
+    group: list[Question],
+    space: Space,
+    chosen: np.ndarray,
+    kept: np.ndarray,
+    names: np.ndarray,
+    amount: float | None,
+) -> tuple[np.ndarray, np.ndarray]:
+    """The weights of the landmarks, and every row's leave-one-out scores, for one group of questions.
+
+    `kept` has the landmarks' vectors: the `chosen` rows, and then labels' names. `names` are the group's.
+    """
+    labelled = data.targets[group[0].id].any(1)
+    rows, y = np.flatnonzero(labelled), np.hstack([data.targets[one.id][labelled] for one in group])
+    weights, scores = np.zeros((len(kept), y.shape[1])), np.zeros((len(labelled), y.shape[1]))
+    if not len(rows):
+        return weights, scores
+    _, in_kept, in_examples = np.intersect1d(chosen, rows, return_indices=True)
+    in_kept = np.concatenate([in_kept, names])
+    in_examples = np.concatenate([in_examples, len(rows) + np.arange(len(names))])
+    examples = np.concatenate([data.vectors[rows], kept[names]])
+    groups = np.concatenate([data.groups[rows], -1 - np.arange(len(names))])
+    y = np.concatenate([y, _targets_of_names(group)]) if len(names) else y
+    y = y - y.mean(0)
+
+    points = space(kept[in_kept])
+    if amount is None:
+        some = space(examples[sample := ridge.sample(len(y))])
+        amount = ridge.best_ridge(kernel(some @ some.T), y[sample], groups[sample])
+    if len(points) == len(examples):
+        weights[in_kept], own = ridge.exact(kernel(points @ points.T), y, amount, groups)
+    else:
+        weights[in_kept], own = ridge.on_landmarks(
+            lambda some: kernel(space(examples[some]) @ points.T), in_examples, y, amount, groups
+        )
+    scores[rows] = own[: len(rows)]
+    for others in chunks(np.flatnonzero(~labelled)):
+        scores[others] = kernel(space(data.vectors[others]) @ points.T) @ weights[in_kept]
+    return weights, scores
 
 
 def _targets_of_names(group: list[Question]) -> np.ndarray:
@@ -144,42 +192,19 @@ def _targets_of_names(group: list[Question]) -> np.ndarray:
     return np.stack([1 - yes, yes], -1).reshape(len(group), -1)
 
 
-def _solve(
-    vectors: np.ndarray, space: Space, landmarks: np.ndarray, y: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """`landmarks` are places among `vectors`."""
-    some, placed = space(vectors[sample := ridge.sample(len(y))]), space(vectors[landmarks])
-    amount = ridge.best_ridge(kernel(some, some), y[sample])
-    if len(landmarks) == len(vectors):
-        return ridge.exact(kernel(placed, placed), y, amount)
-    return ridge.on_landmarks(lambda rows: kernel(space(vectors[rows]), placed), landmarks, y, amount)
-
-
-def _calibrated(
-    question: Question, weights: np.ndarray, rows: np.ndarray, scores: np.ndarray, targets: np.ndarray
-) -> Head:
-    matrix, bias = calibrate_scores(scores, targets, question.type == "score")
-    counts = targets.sum(0) + 0.5
-    weight, left_out = (weights @ matrix).T, softmax(scores @ matrix + bias)
-    return Head(weight.astype(np.float32), bias.astype(np.float32), rows, left_out, counts / counts.sum())
-
-
-def _choose_rows(
-    vectors: np.ndarray, questions: Sequence[Question], targets: Mapping[Any, np.ndarray], most: int
-) -> np.ndarray:
+def _choose_rows(data: TrainingSet, most: int) -> np.ndarray:
     """The labelled rows, or `most` of them: by preference those that a rougher fit finds hard."""
-    rarity = np.max([targets[one.id] @ (1 / (targets[one.id].sum(0) + 1)) for one in questions], 0)
+    targets = data.targets
+    rarity = np.max([own @ (1 / (own.sum(0) + 1)) for own in targets.values()], 0)
     rows, need = np.flatnonzero(rarity), rarity
     if len(rows) <= most:
         return rows
     if most > _ROUGH_LANDMARKS:
-        need = np.full(len(vectors), 0.03)
-        for key, head in fit_heads(vectors, questions, targets, None, _ROUGH_LANDMARKS).by_id.items():
-            miss = np.abs(head.left_out - targets[key][head.rows]).max(1)
-            need[head.rows] = np.maximum(need[head.rows], 0.03 + np.sqrt(miss))
+        rough = fit_heads(replace(data, names={}), _ROUGH_LANDMARKS).leave_one_out
+        misses = [np.abs(rough[key] - own).max(1) * own.any(1) for key, own in targets.items()]
+        need = 0.03 + np.sqrt(np.max(misses, 0))
     order = np.random.default_rng(0).exponential(size=len(rows)) / need[rows]
     # A question with few labels keeps some of its own rows, whatever the others need.
-    for question in questions:
-        own = np.flatnonzero(targets[question.id][rows].any(1))
-        order[own[np.argsort(order[own])[: max(1, most // len(questions) // 2)]]] = 0
-    return np.sort(rows[np.argsort(order)[: max(most, len(questions))]])
+    for own in (np.flatnonzero(own[rows].any(1)) for own in targets.values()):
+        order[own[np.argsort(order[own])[: max(1, most // len(targets) // 2)]]] = 0
+    return np.sort(rows[np.argsort(order)[: max(most, len(targets))]])

@@ -1,30 +1,41 @@
-"""How near a text must be to a fitted model's own for the model to answer it."""
+"""How like a fitted model's own texts a text must be, for the model to answer it."""
+
+from collections.abc import Sequence
 
 import numpy as np
 
-from ...model.config import VIEWS
-from .heads import Heads, unit
+from ...pipeline.fitted_rows import is_foreign, tokens_per_word
+from .heads import chunks
 
 OWN_TEXTS_FLAGGED = 0.03
-_MOST_TEXTS = 4096
+_OWN_TEXTS_FOREIGN = 0.015  # if more look foreign, they are code or names, and the language test is left out
+_PROSE_TOKENS, _NO_LIMIT = 1.2, 1e9
+_ENGLISH_TOKENS = 1.15  # to a word, which most English stays under, and hardly any other language
 
 
-def first_tokens(vectors: np.ndarray) -> np.ndarray:
-    """Scope is judged on these uncentred, since what all the examples share is the thing to look for."""
-    return unit(vectors[:, : vectors.shape[1] // VIEWS])
+def nearest_other(points: np.ndarray, landmarks: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Each point's similarity to its nearest landmark but itself. Points `rows` are the first landmarks."""
+    nearest = []
+    for some in chunks(np.arange(len(points))):
+        similarity = points[some] @ landmarks.T
+        similarity[:, : len(rows)][some[:, None] == rows] = -1
+        nearest.append(similarity.max(1))
+    return np.concatenate(nearest)
 
 
-def least_familiarity(vectors: np.ndarray, heads: Heads) -> float:
-    """The cosine with its nearest landmark that nearly every one of the model's own texts reaches."""
-    rows = np.random.default_rng(0).permutation(len(vectors))[:_MOST_TEXTS]
-    cosines = first_tokens(vectors[rows]) @ first_tokens(heads.landmarks).T
-    cosines[:, : len(heads.rows)][rows[:, None] == heads.rows] = -1
-    nearest = cosines.max(1)
+def least_similarity(nearest: np.ndarray) -> float:
+    """The similarity to the nearest example that nearly every one of the model's own texts reaches."""
     least = np.quantile(nearest, OWN_TEXTS_FLAGGED, method="lower")
     # A few texts show too little of the low end, so it is widened by their spread on that side.
     spread = np.sqrt(np.mean(np.minimum(nearest - np.median(nearest), 0) ** 2) * 2)
     return float(least - spread * min(1, 10 / len(nearest)) * 2)
 
 
-def in_scope(vectors: np.ndarray, heads: Heads, least: float) -> np.ndarray:
-    return (first_tokens(vectors) @ first_tokens(heads.landmarks).T).max(1) >= least
+def english_tokens(texts: Sequence[str], lengths: Sequence[int]) -> float | None:
+    """The tokens to a word over which a text's language is checked, or None if that would flag its own."""
+    ratios = list(map(tokens_per_word, texts, lengths))
+    typical, high = np.quantile(ratios or [1], [0.5, 0.9]).tolist()
+    # Commands and code do not tokenise as English does, so there only other alphabets are checked.
+    most = max(_ENGLISH_TOKENS, high) if typical <= _PROSE_TOKENS else _NO_LIMIT
+    foreign = sum(is_foreign(text, length, most) for text, length in zip(texts, lengths, strict=True))
+    return most if foreign <= _OWN_TEXTS_FOREIGN * len(texts) else None

@@ -11,15 +11,10 @@ import safetensors.numpy
 
 import laya_mlx
 from laya_mlx.errors import CheckpointError, InputError, NotLearnedError, TooLongError
-from laya_mlx.options import Options
-from laya_mlx.pipeline import passages
 from laya_mlx.pipeline.answers import answer_probabilities
-from laya_mlx.pipeline.passages import Passage
-from laya_mlx.pipeline.windows import Source
 from laya_mlx.questions import parse_questions
-from laya_mlx.training.fit.embedder import DEFAULT_EMBEDDER, Embedder
-from laya_mlx.training.fit.heads import fit_heads
-from laya_mlx.types import Limits, Output
+from laya_mlx.training.fit.embedder import Embedder
+from laya_mlx.training.fit.model import FittedModel
 from tests.support import tiny
 
 SUBJECTS = {
@@ -76,7 +71,7 @@ def model(folder):
 def test_two_columns_need_no_flag(cli, tmp_path):
     rows = [{"Team": row["topic"], "message": row["text"]} for row in ROWS]
     done = cli("fit", write(tmp_path / "rows.csv", rows), "-o", tmp_path / "model", "-m", tiny.STUDENT_V1)
-    assert done.exit_code == 0 and "Team (choice, 50 texts)" in done.output and "recall" in done.output
+    assert done.exit_code == 0 and "Team (choice, 50 rows)" in done.output and "recall" in done.output
     answers = json.loads(cli("predict", THEFT, "-m", tmp_path / "model").stdout)["answers"]
     assert answers["Team"]["choice"] == "theft"
 
@@ -95,20 +90,6 @@ def test_each_type_of_question_is_learned_and_one_row_answers_all(model):
     )
 
 
-def test_the_saved_model_answers_as_the_heads_in_memory_do(model):
-    embedder, parsed = Embedder(tiny.STUDENT_V1), parse_questions(QUESTIONS)
-    targets = {
-        "topic": np.eye(3)[[list(SUBJECTS).index(row["topic"]) for row in ROWS]],
-        "stolen": np.eye(2)[[int(row["stolen"] == "yes") for row in ROWS]],
-        "urgency": np.eye(3)[[row["urgency"] for row in ROWS]],
-    }
-    names = embedder.names(parsed)
-    heads = fit_heads(embedder([row["text"] for row in ROWS]), parsed, targets, names)
-    texts = [THEFT, "a new pin for euros this week", "hello"]
-    wanted = np.hstack(list(heads.probabilities(embedder(texts)).values()))
-    assert np.allclose(list(map(shares, model.predict_batch(texts, QUESTIONS))), wanted, atol=5e-3)
-
-
 def test_ids_and_option_order_are_free_but_wording_is_not(model):
     asked = {"other": QUESTIONS["topic"] | {"criteria": ["pin", "theft"]}}
     assert model.predict(THEFT, asked)["answers"]["other"]["choice"] == "theft"
@@ -123,21 +104,6 @@ def test_a_dict_a_signature_and_a_letter_get_the_plain_answer(model):
     for state in ({"message": THEFT}, THEFT + "\n\nSent from my phone", letter):
         result = model.predict(state, QUESTIONS)
         assert shares(result) == pytest.approx(shares(plain), abs=1e-3) and not result["usage"]["truncated"]
-
-
-def test_a_polite_sentence_is_kept_if_a_noul_finds_something_in_it(model):
-    habits = model._heads.habits
-    state = "what is the exchange rate? Thanks in advance, and have a nice day. " + THEFT
-    source = Source(state, tuple(model.tok.encode(state)), model.tok, 0)
-    reading = passages.read(
-        source, Passage(0, len(source.ids), source.ids), habits, Limits(99, 9, 99), Options()
-    )
-    quiet, found = np.zeros(8), np.eye(8)[4] * 3  # the noul's yes
-    next(reading), reading.send([Output(quiet, np.array([1, 9]), 1)])
-    [kept] = reading.send(
-        [Output(z, np.array([1, polite]), 1) for z, polite in [(quiet, 0), (quiet, 1), (found, 1)]]
-    )
-    assert kept.ids == tuple(model.tok.encode("what is the exchange rate? " + THEFT))
 
 
 @pytest.mark.parametrize("state", ["", "我的卡被偷了", "zebra xylophone quartz"])
@@ -243,7 +209,7 @@ def test_labels_that_the_texts_do_not_explain_are_an_error(tmp_path):
         (pairs(ROWS[:9]), {}, "only the label 'theft'"),
         ([*pairs(), {"text": "new pin", "topic": "pin."}], {}, "both 'pin' and 'pin.'"),
         (pairs(), {"precision": 0.95}, "at least 117"),
-        (ROWS, {"questions": QUESTIONS, "labels": "topic"}, "QUESTION=COLUMN"),
+        (ROWS, {"questions": QUESTIONS, "labels": "subject"}, "QUESTION=COLUMN"),
         (ROWS[:9], {"questions": {"stolen": QUESTIONS["stolen"]}}, "the same label"),
     ],
 )
@@ -255,7 +221,7 @@ def test_a_table_that_cannot_be_fitted_says_why(tmp_path, rows, keywords, messag
 def test_a_newer_format_and_edited_questions_are_refused(folder, tmp_path):
     copy = shutil.copytree(folder, tmp_path / "copy")
     cfg = json.loads((copy / "rl_agent_config.json").read_text())
-    for change, message in ({"fitted": {"version": 2}}, "upgrade laya-mlx"), ({"questions": {}}, "fitted to"):
+    for change, message in ({"fitted": {"version": 3}}, "upgrade laya-mlx"), ({"questions": {}}, "fitted to"):
         (copy / "rl_agent_config.json").write_text(json.dumps(cfg | change))
         with pytest.raises(CheckpointError, match=message):
             laya_mlx.load(copy)
@@ -281,21 +247,14 @@ def test_version_1_opens_and_answers_as_it_did(tmp_path):
     assert result["answers"]["refund"]["low_confidence"]
 
 
-def test_the_default_embedder_agrees_with_transformers():
-    import torch
-    import transformers
-
-    try:
-        embedder = Embedder(device="cpu")
-    except CheckpointError:
-        pytest.skip("the default embedder does not download")
-    tok = transformers.AutoTokenizer.from_pretrained(embedder.tokenizer_folder)
-    reference = transformers.AutoModel.from_pretrained(embedder.tokenizer_folder, dtype=torch.float32)
-    assert embedder.cfg["encoder"] == DEFAULT_EMBEDDER
-    texts = ["Where's my £5 refund?", "", " ".join(row["text"] for row in ROWS[:20])]
-    for text, vector in zip(texts, embedder(texts), strict=True):
-        with torch.no_grad():
-            found = reference(**tok(text, return_tensors="pt"), output_hidden_states=True)
-            last, middle = found.last_hidden_state[0], reference.final_norm(found.hidden_states[9][0])
-        wanted = torch.cat([last[0], last.mean(0), middle.mean(0), found.hidden_states[0][0].mean(0)])
-        assert np.allclose(vector, wanted, rtol=1e-3, atol=1e-3)  # vectors are kept in float16
+def test_the_saved_model_answers_as_the_heads_in_memory_do(model):
+    embedder, examples = Embedder(tiny.STUDENT_V1), [row["text"] for row in ROWS]
+    targets = {
+        "topic": np.eye(3)[[list(SUBJECTS).index(row["topic"]) for row in ROWS]],
+        "stolen": np.eye(2)[[int(row["stolen"] == "yes") for row in ROWS]],
+        "urgency": np.eye(3)[[row["urgency"] for row in ROWS]],
+    }
+    fitted = FittedModel(embedder, examples, embedder(examples), parse_questions(QUESTIONS), targets)
+    texts = [THEFT, "a new pin for euros this week", "hello"]
+    wanted = np.hstack(list(fitted.predict(texts).probabilities.values()))
+    assert np.allclose(list(map(shares, model.predict_batch(texts, QUESTIONS))), wanted, atol=5e-3)

@@ -1,0 +1,47 @@
+"""A cross-encoder by its name, as a fitted model for pairs that needs no examples."""
+
+from pathlib import Path
+
+import numpy as np
+
+from ..errors import CheckpointError
+from ..files import read_json
+from ..model.fitted_config import EMBEDS_ONLY, FITTED
+from .encoder import BareEncoder
+from .folder import Checkpoint
+from .locate import BARE_CONFIG, WEIGHTS, BareEncoderError, locate
+
+_FILES = (BARE_CONFIG, "tokenizer_config.json", "tokenizer.json", WEIGHTS)
+_QUESTION = {"type": "noul", "instructions": "Does the `candidate` answer the `query`?"}
+_SLOPE = 0.5  # a cross-encoder's logits reach ±11, where rounded probabilities would tie
+
+
+class Ranker(BareEncoder):
+    """Its head has no landmarks, and passes the match score on as the answer to one noul."""
+
+    def __init__(self, folder: Path, name: str) -> None:
+        super().__init__(folder, name)
+        fitted = {"outputs": 2, "shares": [1], "pair": ["query", "candidate"], "has_prior": True}
+        fitted |= {"neutral": [0, 0], "zero_shot": ["rank"]}
+        self.cfg |= {"questions": {"rank": _QUESTION}, "prose": True, "fitted": EMBEDS_ONLY | fitted}
+
+    def tensor(self, name: str) -> np.ndarray:
+        tensors = {"centre": [0], "scale": [0], "landmarks": np.zeros((0, 1)), "weight": np.zeros((2, 0))}
+        return np.array((tensors | {"bias": [0, 0], "prior": [[0], [_SLOPE]]})[name.removeprefix(FITTED)])
+
+
+def open_to_answer(
+    name: str | Path, subfolder: str | None, revision: str | None, token: str | None, offline: bool
+) -> Checkpoint:
+    """A checkpoint or a cross-encoder. Any other encoder is refused before its weights are fetched."""
+    where = name, subfolder, revision, token, offline
+    try:
+        return Checkpoint(locate(*where))
+    except BareEncoderError as refusal:
+        try:
+            labels = read_json(locate(*where, files=(BARE_CONFIG,)) / BARE_CONFIG).get("id2label", ())
+        except CheckpointError:
+            labels = ()
+        if len(labels) != 1:
+            raise refusal from None
+    return Ranker(locate(*where, files=_FILES), str(name))

@@ -1,0 +1,176 @@
+"""A fitted model in memory: fit its heads to embedded texts, ask it, and save it."""
+
+import hashlib
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...checkpoint.weights import encoder_tensors
+from ...checkpoint.write import write_checkpoint
+from ...model.fitted_config import FITTED, FITTED_VERSION
+from ...pipeline.reader import usual_parts
+from ...pipeline.state_format import StateFormat
+from ...questions import Question
+from ..base_model import SMALLEST_WINDOW
+from . import early, scope, wording
+from .boilerplate import fit_boilerplate
+from .embedder import Embedder, Text
+from .heads import TrainingSet, by_question, chunks, fit_heads
+
+_MOST_TEXTS = 2000  # to measure lengths and languages on
+_LEAST_QUERIES = 5  # to leave each out in turn
+
+
+class Predicted(NamedTuple):
+    probabilities: dict[Any, np.ndarray]  # [texts, labels] for each question
+    in_scope: np.ndarray
+    early: np.ndarray  # which texts were answered from their words
+
+
+def training_set(
+    embedder: Embedder,
+    texts: Sequence[Text],
+    vectors: np.ndarray,
+    questions: Sequence[Question],
+    targets: Mapping[Any, np.ndarray],
+    queries: Sequence[str] = (),
+) -> TrainingSet:
+    """With each question's prior. Rows that have the same one of `queries` are left out together."""
+    views, groups = embedder.views, np.arange(len(texts))
+    if len(numbers := {query: at for at, query in enumerate(queries)}) >= _LEAST_QUERIES:
+        groups = np.array([numbers[query] for query in queries])
+    embeddings, names = views.embeddings(vectors), {}
+    if embedder.config.pair:
+        priors = {one.id: wording.match_prior(one, embeddings, targets[one.id]) for one in questions}
+    else:
+        worded, unrelated = (
+            wording.read_wording(questions, embedder, views),
+            views.embeddings(embedder.unrelated),
+        )
+        names = {key: own.names for key, own in worded.items()}
+        priors = {key: wording.wording_prior(own, embeddings, unrelated) for key, own in worded.items()}
+    return TrainingSet(vectors, views, questions, targets, groups, names, priors)
+
+
+class FittedModel:
+    """Heads for `questions`, fitted to `texts`, which are distinct, and whose `vectors` are `embedder`'s.
+
+    `targets` has [texts, labels] for each question: a distribution, or zeros where a text has no label.
+    `changed` is the share of texts whose answer the early head may change; 0 does without one.
+    """
+
+    def __init__(
+        self,
+        embedder: Embedder,
+        texts: Sequence[Any],
+        vectors: np.ndarray,
+        questions: Sequence[Question],
+        targets: Mapping[Any, np.ndarray],
+        changed: float = early.CHANGED_ANSWERS,
+        queries: Sequence[str] = (),
+    ) -> None:
+        self.embedder, self.texts, self.questions = embedder, texts, questions
+        self.data = training_set(embedder, texts, vectors, questions, targets, queries)
+        self.heads = heads = fit_heads(self.data)
+        self.zero_shot = [key for key, own in targets.items() if not own.any()]
+        # Each text's probabilities from a fit that never saw it, by whichever head would answer it.
+        self.leave_one_out = heads.leave_one_out
+        self.early, self.least_similarity = None, None
+        if embedder.config.pair:  # whether two texts match does not depend on their subject
+            return
+        self._examples = self.data.views.embeddings(heads.landmarks)
+        if len(heads.rows) > 1:
+            nearest = scope.nearest_other(self.data.views.embeddings(vectors), self._examples, heads.rows)
+            self.least_similarity = scope.least_similarity(nearest)
+        if early.can_assure(len(texts), changed) and not self.zero_shot:
+            self.early = early.fit_early(self.data, *embedder.word_vectors(texts), heads, changed)
+        if found := self.early:
+            self.leave_one_out = {
+                key: np.where(found.answered[:, None], found.leave_one_out[key], own)
+                for key, own in heads.leave_one_out.items()
+            }
+
+    def predict(
+        self, texts: Sequence[Any], embed: Callable[[np.ndarray], np.ndarray] | None = None
+    ) -> Predicted:
+        """`embed` gives the vectors of the texts at some positions. Those answered early need none."""
+        logits, sure = self.predict_early(texts)
+        in_scope = np.ones(len(texts), bool)
+        for rows in filter(len, chunks(np.flatnonzero(~sure))):
+            vectors = embed(rows) if embed else self.embedder([texts[row] for row in rows])
+            logits[rows] = self.heads.head(vectors)[0]
+            if self.least_similarity is not None:
+                similarity = self.data.views.embeddings(vectors) @ self._examples.T
+                in_scope[rows] = similarity.max(1) >= self.least_similarity
+        return Predicted(by_question(self.questions, logits), in_scope, sure)
+
+    def predict_early(self, texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+        """The early head's logits for every text, all questions end to end, and where it is sure."""
+        logits, sure = (
+            np.zeros((len(texts), len(self.heads.head.bias)), np.float32),
+            np.zeros(len(texts), bool),
+        )
+        for rows in filter(len, chunks(np.arange(len(texts)))) if self.early else ():
+            logits[rows], sure[rows] = self.early.head(
+                *self.embedder.word_vectors([texts[row] for row in rows])
+            )
+        return logits, sure
+
+    def save(
+        self, output: Path, questions: Mapping[Any, Any], state_format: StateFormat, **more: Any
+    ) -> None:
+        """Write a checkpoint, with `more` in its config. It holds texts' vectors, but no text."""
+        embedder, checkpoint, tensors = self.embedder, self.embedder.checkpoint, self.heads.head.tensors()
+        some = self.texts[:: len(self.texts) // _MOST_TEXTS + 1]
+        texts = [" ".join(pair) for pair in some] if embedder.config.pair else some
+        lengths = list(map(len, embedder.tok.encode_all(texts)))
+        typical, longer = np.quantile(lengths or [embedder.max_len], [0.5, 0.98]).astype(int).tolist()
+        counts = [self.data.targets[question.id].sum(0) + 0.5 for question in self.questions]
+        config = replace(
+            embedder.config,
+            landmarks=len(self.heads.landmarks),
+            outputs=len(tensors["bias"]),
+            has_prior="prior" in tensors,
+            neutral=np.concatenate([np.log(own / own.sum()) for own in counts])
+            .astype(float)
+            .round(3)
+            .tolist(),
+            typical=typical,
+            least_similarity=self.least_similarity,
+            english_tokens=None if embedder.is_multilingual else scope.english_tokens(texts, lengths),
+            zero_shot=list(map(str, self.zero_shot)),
+        )
+        if self.least_similarity is not None:
+            tensors["examples"] = self._examples.astype(np.float16)
+        if not config.pair:
+            boilerplate = fit_boilerplate(embedder, self.texts, self.data.vectors)
+            tensors["boilerplate.weight"] = np.array([boilerplate.weight], np.float32)
+            tensors["boilerplate.bias"] = np.array([boilerplate.bias], np.float32)
+            config = replace(config, usual_boilerplate=boilerplate.usual)
+        if self.early:
+            limits = self.early.head._asdict()
+            head, _ = limits.pop("head"), limits.pop("sizes")
+            tensors |= {f"early.{name}": tensor for name, tensor in head.tensors().items()}
+            config = replace(config, early={"landmarks": len(head.landmarks), **limits})
+        cfg = checkpoint.cfg | {
+            "max_len": embedder.max_len,
+            "window": max(SMALLEST_WINDOW, longer),
+            "usual_parts": usual_parts(texts)
+            if texts and state_format is StateFormat.TEXT and not config.pair
+            else 0,
+            **state_format.as_config(),
+            "questions": questions,
+            "fitted": {"version": FITTED_VERSION, **asdict(config)},
+            # The checksum shows damage, and a calibration file names it, so that it suits no other fit.
+            "training": {
+                "texts": len(self.texts),
+                "heads": hashlib.sha256(np.ascontiguousarray(tensors["weight"])).hexdigest(),
+            },
+            **more,
+        }
+        stored = {FITTED + name: np.ascontiguousarray(tensor) for name, tensor in tensors.items()}
+        stored |= encoder_tensors(checkpoint)
+        write_checkpoint(output, stored, cfg, checkpoint.encoder_cfg, checkpoint.tokenizer_folder)

@@ -1,0 +1,114 @@
+"""The arithmetic of `fit`'s heads, on made-up vectors."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from laya_mlx.evaluation import metrics
+from laya_mlx.model.fitted_heads import WORDS, kernel, unit
+from laya_mlx.questions import parse_questions
+from laya_mlx.training.fit import early, ridge, wording
+from laya_mlx.training.fit.heads import TrainingSet, by_question, fit_heads
+
+CHOICE, NOUL = parse_questions(
+    {
+        "choice": {"type": "choice", "instructions": "Which?", "criteria": ["a", "b", "c"]},
+        "noul": {"type": "noul", "instructions": "Is it a?"},
+    }
+)
+CENTRES = np.random.default_rng(1).normal(size=(3, 32))
+
+
+def clusters(count, apart, seed=0):
+    """Vectors around three centres, and each one's label."""
+    rng = np.random.default_rng(seed)
+    true = rng.choice(3, count)
+    return (CENTRES[true] * apart + rng.normal(size=(count, 32))).astype(np.float32), true
+
+
+def training_set(vectors, questions=(CHOICE,), **targets):
+    return TrainingSet(vectors, WORDS, questions, targets, np.arange(len(vectors)))
+
+
+def with_prior(data, directions):
+    worded = wording.Wording(directions, unit(directions - directions.mean(0)), 1.0)
+    unrelated = unit(np.random.default_rng(2).normal(size=(60, 32)))
+    return replace(data, priors={"choice": wording.wording_prior(worded, unit(data.vectors), unrelated)})
+
+
+def accuracy(heads, apart):
+    vectors, true = clusters(2000, apart, seed=9)
+    return (heads.probabilities(vectors)["choice"].argmax(1) == true).mean()
+
+
+@pytest.mark.parametrize(("row", "group"), [(3, [3]), (20, [20]), (22, [21, 22, 25])])
+def test_the_closed_form_is_what_leaving_rows_out_gives(row, group):
+    rng = np.random.default_rng(0)
+    x, y, groups = unit(rng.normal(size=(30, 8))), rng.normal(size=(30, 2)), np.arange(30)
+    full, rest, groups[group] = kernel(x @ x.T), np.delete(np.arange(30), group), row
+    weights, _ = ridge.exact(full[rest][:, rest], y[rest], 0.3, groups[rest])
+    assert np.allclose(ridge.exact(full, y, 0.3, groups)[1][row], full[row, rest] @ weights)
+
+    def on_landmarks(rows):
+        own = full[rows][:, rows[rows < 10]]
+        return ridge.on_landmarks(own.__getitem__, np.flatnonzero(rows < 10), y[rows], 0.3, groups[rows])
+
+    assert np.allclose(
+        on_landmarks(np.arange(30))[1][row], full[row, rest[rest < 10]] @ on_landmarks(rest)[0]
+    )
+
+
+@pytest.mark.parametrize("landmarks", [4096, 100])
+def test_heads_are_calibrated_and_their_cross_validation_is_honest(landmarks):
+    rng = np.random.default_rng(0)
+    true = rng.choice(3, 3600, p=[0.08, 0.32, 0.6])
+    vectors = (rng.normal(size=(3, 32))[true] * 0.35 + rng.normal(size=(3600, 32))).astype(np.float16)
+    choice, noul = np.eye(3)[true[:600]], np.eye(2)[(true[:600] == 0) * 1]
+    noul[::3] = 0  # no label
+    heads = fit_heads(training_set(vectors[:600], [CHOICE, NOUL], choice=choice, noul=noul), landmarks)
+    assert len(heads.landmarks) == min(landmarks, 600)
+    fresh = heads.probabilities(vectors[600:])
+    right = fresh["choice"].argmax(1) == true[600:]
+    assert right.mean() > 0.8 and fresh["noul"][:, 1].mean() == pytest.approx(0.08, abs=0.03)
+    cross_validated = (heads.leave_one_out["choice"].argmax(1) == true[:600]).mean()
+    assert cross_validated == pytest.approx(right.mean(), abs=0.04)
+    assert metrics.calibration_error(metrics.reliability(fresh["choice"].max(1), right)) < 0.04
+
+
+def test_a_true_wording_helps_and_examples_overrule_a_false_one():
+    vectors, true = clusters(90, 0.35)
+    few = training_set(vectors[:12], choice=np.eye(3)[true[:12]])
+    assert accuracy(fit_heads(with_prior(few, CENTRES)), 0.35) > accuracy(fit_heads(few), 0.35) + 0.1
+    more = training_set(vectors, choice=np.eye(3)[true])
+    assert (
+        accuracy(fit_heads(with_prior(more, CENTRES[[1, 2, 0]])), 0.35)
+        > accuracy(fit_heads(more), 0.35) - 0.02
+    )
+
+
+def test_unlabelled_texts_improve_a_rough_wording_and_confidence_stays_modest():
+    rough = CENTRES + np.random.default_rng(3).normal(size=CENTRES.shape) * 2
+    vectors, _ = clusters(400, 0.6)
+    alone, helped = (
+        fit_heads(with_prior(training_set(own, choice=np.zeros((len(own), 3))), rough))
+        for own in (vectors[:0], vectors)
+    )
+    assert accuracy(helped, 0.6) > accuracy(alone, 0.6) + 0.1 > 0.6
+    assert helped.probabilities(vectors)["choice"].max(1).mean() < 0.65
+
+
+@pytest.mark.parametrize("noise", [0.7, 6])
+def test_the_early_head_seldom_changes_an_answer_and_is_off_where_words_do_not_serve(noise):
+    vectors, true = clusters(5000, 0.55)
+    words = vectors + np.random.default_rng(4).normal(size=vectors.shape).astype(np.float32) * noise
+    data, tokens = training_set(vectors[:800], choice=np.eye(3)[true[:800]]), np.full(5000, 9)
+    found = early.fit_early(data, words[:800], tokens[:800], full := fit_heads(data), early.CHANGED_ANSWERS)
+    assert (found is None) == (noise > 1)
+    if found:
+        logits, sure = found.head(words[800:], tokens[800:])
+        p = by_question([CHOICE], logits)["choice"]
+        differs = p.argmax(1) != full.probabilities(vectors[800:])["choice"].argmax(1)
+        assert sure.mean() > 0.3 and (sure & differs).mean() < 0.006 and differs.mean() > 0.03
+        assert p[sure].max(1).mean() == pytest.approx((p.argmax(1) == true[800:])[sure].mean(), abs=0.02)
+        assert not found.head(words, tokens + 1)[1].any()  # longer than its own texts
