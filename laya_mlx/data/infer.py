@@ -42,7 +42,7 @@ def text_columns(table: Table, label_columns: Iterable[Any] = (), has_labels: bo
     cells = {name: table.sample[name] for name in named if name not in taken}
     if len(named) < 2 or not cells:
         return []
-    if len(named) == 2 and has_labels:
+    if len(named) == 2 and (has_labels or len(cells) == 1):
         return [max(cells, key=lambda name: len("".join(set(map(str, cells[name])))))]
     texts = [name for name in cells if _holds_sentences(cells[name])]
     if len(texts) == 1:  # a query may be a word or two, and the same for many rows
