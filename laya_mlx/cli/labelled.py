@@ -1,4 +1,4 @@
-"""What the commands that read tables share: the file, its labels, its questions, and the model."""
+"""What the commands that read tables share: the file, how to read it, its labels and its questions."""
 
 import functools
 from collections.abc import Callable
@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ..frames import some
 from ..text import escape_terminal
 from .shared import questions_flag
 
@@ -35,7 +34,7 @@ _labels_flag = click.option(
     multiple=True,
     help="A column of labels, where it is not named for its question. Repeat for more; * is every noul.",
 )
-first_level_flag = click.option(
+_first_level_flag = click.option(
     "--first-level", type=click.IntRange(0, 1), help="The number that stands for a score's lowest level."
 )
 
@@ -68,7 +67,7 @@ def example_flags(file_required: bool = True) -> Callable[[Command], Command]:
             command(data=ExampleFlags(file, keywords), **given)
 
         file = click.argument("file", type=_FILE, required=file_required)
-        return _with_flags(gathered, [file, *_TABLE_FLAGS, questions_flag, _labels_flag, first_level_flag])
+        return _with_flags(gathered, [file, *_TABLE_FLAGS, questions_flag, _labels_flag, _first_level_flag])
 
     return decorate
 
@@ -79,7 +78,7 @@ def _with_flags(command: Command, flags: list[Any]) -> Command:
     return command
 
 
-def table_flags(command: Callable[..., None]) -> Callable[..., None]:
+def table_flags(command: Command) -> Command:
     """Add FILE and how to read it. A command receives them as `open_table`, which returns the `Table`."""
 
     @functools.wraps(command)
@@ -90,16 +89,3 @@ def table_flags(command: Callable[..., None]) -> Callable[..., None]:
         command(open_table=functools.partial(Table, file, column, **keywords), **given)
 
     return _with_flags(gathered, [click.argument("file", type=_FILE), *_TABLE_FLAGS])
-
-
-def label_columns(labels: tuple[str, ...], asked: dict[str, Any]) -> dict[str, str]:
-    columns: dict[str, str] = {}
-    for given in labels:
-        key, _, name = given.partition("=")
-        if key == "*" and name:
-            columns = {key: name for key, spec in asked.items() if spec["type"] == "noul"} | columns
-        elif key in asked and name:
-            columns[key] = name
-        else:
-            raise click.UsageError(f"--labels takes QUESTION=COLUMN, and the questions are {some(asked)}")
-    return columns

@@ -3,14 +3,14 @@
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ..errors import InputError, naming
 from ..frames import fold, some
 from ..questions import MAX_OPTIONS, Question
 from .cells import whole
-from .table import Columns, Table
+from .table import Table
 from .targets import NOT_AVAILABLE, as_flags, as_number, label_cell, listed, spelling, structured
 
 # Each way to say no and yes. A letter belongs to its own pair: beside T and F, an N is a third class.
@@ -25,10 +25,6 @@ _LABEL_NAMES = ("label", "labels")
 _PARTNER_NAMES = ("query", "question", "hypothesis")
 _WORD = re.compile(r"[\u0e00-\u0eff\u3040-\u9fff]{2}|(?<!\S)[^\W\d_]")  # some scripts have no spaces
 _MOST_REPEATS = 50  # of a text, on average: a query comes again with each of its passages
-
-
-def open_examples(source: Any, column: Columns = None, **keywords: Any) -> Table:
-    return source if isinstance(source, Table) else Table(source, column, guess=text_columns, **keywords)
 
 
 def text_columns(table: Table, label_columns: Iterable[Any] = (), has_labels: bool = True) -> list[str]:
@@ -84,25 +80,20 @@ def _named_columns(table: Table) -> list[str]:
 
 
 def infer_questions(
-    table: Table, labels: Sequence[Any] | Mapping[str, str | int] = ()
+    table: Table, labels: Sequence[tuple[Any, str | int]]
 ) -> tuple[dict[str, Any], dict[str, str]]:
-    """The questions that some columns answer, and each one's column. A mapping gives them other ids."""
+    """The questions that some columns answer, and each one's column. `labels` has (id or None, column)."""
     if not labels:
         others = [name for name in _named_columns(table) if name not in table.state_columns]
-        labels = [name for name in others if fold(name) in _LABEL_NAMES] or others
+        labels = [(None, name) for name in [one for one in others if fold(one) in _LABEL_NAMES] or others]
         if len(labels) != 1:
             found = f"could have its labels in any of {some(others)}" if others else "has no column of labels"
             raise InputError(f"{table} {found}; name each with --labels COLUMN, or give --questions")
-    wanted = (
-        labels.items()
-        if isinstance(labels, Mapping)
-        else [one if isinstance(one, tuple) else (None, one) for one in labels]
-    )
     questions: dict[str, Any] = {}
     columns: dict[str, str] = {}
-    for name, given in wanted:
+    for name, given in labels:
         column = table.label_column(given, "--labels")
-        if name in (None, given):
+        if name is None:
             name = table.source.headings[table.columns.index(column)] or (column if columns else "label")
         for key, question in _questions_of(table, column, str(name)).items():
             if columns.setdefault(key, column) != column:

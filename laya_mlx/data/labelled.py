@@ -55,6 +55,8 @@ def open_labelled(
     under another name holds them, which is more likely a mistake. `reading` is what `Table` takes.
     """
     asked = None if questions is None else read_questions(questions)
+    if asked == {}:
+        raise InputError("there are no questions to learn or measure")
     if source is None or isinstance(source, Labelled) or _is_examples(source):
         keywords = {"labels": labels, "first_level": first_level, **reading}
         if given := [name for name, value in keywords.items() if value not in (None, ())]:
@@ -72,19 +74,17 @@ def open_labelled(
         if asked is None and infer and (pairs or not table.questions):
             (specs, named), first_level = infer_questions(table, pairs), None
         else:
-            specs = asked if asked is not None else table.questions or _of_model(model_questions)
+            specs = asked or table.questions or _of_model(model_questions)
             named = _named_columns(pairs, specs)
         parsed = parse_questions(specs)
         columns = _label_columns(table, parsed, named, labels_required if asked else False)
-        if specs and labels_required and not columns:
+        if labels_required and not columns:
             raise InputError(
                 f"{table} has no column for any question ({some(specs)}); "
                 f"name one of {some(table.columns)} with --labels QUESTION=COLUMN"
             )
         examples, rows = _read_rows(table, parsed, columns, bool(labels_required), first_level)
         found = Labelled(specs, examples, rows, _note(table, columns, asked or ()))
-    if not found.questions:
-        raise InputError("there are no questions to learn or measure")
     return _with_labels(found) if asked is None and labels_required else found
 
 
