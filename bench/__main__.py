@@ -46,6 +46,11 @@ from .workloads import WORKLOADS
     help="The Python of an environment that holds laya-mlx 0.5.0.",
 )
 @click.option(
+    "--checkout",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="Also race another checkout of this project, such as an earlier release.",
+)
+@click.option(
     "--slow-everywhere", is_flag=True, help="Time incumbent-shipped on more than the short question."
 )
 @click.option("--same-lengths", is_flag=True, help="Keep each workload's lengths from repeat to repeat.")
@@ -72,6 +77,7 @@ def main(
     seeded: bool,
     against: str | None,
     incumbent: str | None,
+    checkout: Path | None,
     device: str | None,
     dtype: str | None,
     output: Path,
@@ -94,7 +100,7 @@ def main(
             os.environ["MLX_ENABLE_TF32"] = "0"  # for the limit, as for each contender
         folders = dict(find(model, stand_ins, seeded) for model in models)
         fields = {
-            name: contenders(folder, peers, incumbent, device, dtype, plan["strategies"])
+            name: contenders(folder, peers, incumbent, device, dtype, plan["strategies"], checkout)
             for name, folder in folders.items()
         }
         limit = product_gflops(device, dtype)

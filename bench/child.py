@@ -42,7 +42,7 @@ class Runtime:
         start = time.perf_counter()
         if (
             our_blas
-            and not runpy.run_path(str(HERE.parent / "laya_mlx/engine/linux_cpu/blas.py"))["openblas"]()
+            and not runpy.run_path(str(HERE.parent / "laya_mlx/engine/linux_cpu/blas.py"))["redirect_mlx"]()
         ):
             raise RuntimeError(f"no fast BLAS; run: {sys.executable} -m pip install scipy-openblas32")
         if library == "openvino":

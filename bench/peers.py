@@ -61,6 +61,7 @@ def contenders(
     device: str,
     dtype: str,
     strategies: bool = False,
+    checkout: Path | None = None,
 ) -> list[Contender]:
     """Ours first, then each peer at its best settings for the device."""
     for name in set(against) - set(installed(incumbent)):
@@ -78,6 +79,10 @@ def contenders(
         found.append(replace(found[0], setting="10 MB a buffer", environment=small_buffers))
     if strategies and gpu:
         found.append(Contender(OURS, "laya-mlx", "float32", {"device": "cpu"}, setting="on the CPU"))
+    if checkout:
+        found.append(
+            replace(found[0], name="the other checkout", environment={"PYTHONPATH": str(checkout.resolve())})
+        )
     if "torch" in against:
         place = "cpu" if not gpu else "mps" if sys.platform == "darwin" else "cuda"
         half = {"LAYA_CUDA_AMP": "fp16"}  # as fast as its default, bfloat16, and nearer our answers
@@ -110,8 +115,8 @@ class Process:
             [contender.python or sys.executable, "-P", str(ROOT / "bench/child.py")],
             env=_USERS
             | _QUIET
-            | contender.environment
-            | {"PYTHONPATH": "" if contender.python else str(ROOT)},
+            | {"PYTHONPATH": "" if contender.python else str(ROOT)}
+            | contender.environment,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self.log,

@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -12,9 +13,10 @@ from laya_mlx import QTYPES, Agent
 from laya_mlx.checkpoint.temperatures import Temperatures, softmax
 from laya_mlx.checkpoint.tokenizer import Tokenizer
 from laya_mlx.options import Options
-from laya_mlx.pipeline.prompt import Prompt
 from laya_mlx.pipeline.request import Request
-from laya_mlx.pipeline.windows import Source
+from laya_mlx.pipeline.scorers import Call
+from laya_mlx.pipeline.source import Source
+from laya_mlx.pipeline.spec import ModelSpec
 from laya_mlx.questions import parse_questions
 from laya_mlx.text import state_text
 from laya_mlx.types import Limits, Output, Row
@@ -95,17 +97,19 @@ def check_text(
 ) -> tuple[Check, Check]:
     """Everything but the network: our rows against theirs, and our answers from their logits."""
     rows, answers = Check("token ids and markers"), Check("answers from logits")
-    limits = limits._replace(window=None)  # a model's own windows are unknown to the reference
     for case, record in zip(cases, records, strict=True):
-        source = Source(case.state, tuple(tok.encode(state_text(case.state))), tok, 0)
-        prompts = [Prompt.of(question, tok) for question in parse_questions(case.questions)]
-        reading = Request(source, prompts, limits, Options.of(case.limits, overflow="truncate"))
-        theirs = samples(case, record)
-        items = _as_json([{"ids": r.ids, "markers": r.markers, "qtype": r.qtype} for r in reading.rows()])
+        text, options = state_text(case.state), Options.of(case.limits, overflow="truncate")
+        call = Call(
+            ModelSpec("reference", {}), parse_questions(case.questions), tok, limits, options, temperatures
+        )
+        request = Request(Source(case.state, text, tuple(tok.encode(text)), tok), call)
+        rounds, theirs = request.rounds(), samples(case, record)
+        items = _as_json([{"ids": r.ids, "markers": r.markers, "qtype": r.qtype} for r in next(rounds, [])])
         rows.note(case.name, len(theirs), difference(items, record["items"], path="rows"))
 
-        reading.take((sample.output for sample in theirs), temperatures)
-        result = _as_json(reading.result())
+        with suppress(StopIteration):
+            rounds.send([sample.output for sample in theirs])
+        result = _as_json(request.result())
         result["usage"].pop("cut_questions", None)  # the reference cuts a question without saying so
         expected = {key: record[key] for key in ("answers", "usage") if key in record}
         answers.note(case.name, len(theirs), difference({key: result[key] for key in expected}, expected))

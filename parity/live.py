@@ -12,7 +12,7 @@ from laya_mlx.engine import choose
 
 from .cases import CASES, Case
 from .checks import TOLERANCES, UNBOUNDED, Check, Sample, check_network, check_text, samples
-from .reference import records
+from .reference import Record, linked, records
 from .variants import MISTAKES, gpu_runner, running
 
 PARTS = ("float32", "gpu-graph", "planted", "float16", "8-bit")
@@ -23,7 +23,15 @@ _FOR_MISTAKES = ("row of 129",)
 
 
 def check_checkpoint(folder: Path, parts: Collection[str], cases: Sequence[Case] = CASES) -> Iterator[Check]:
+    """Both sides load it without the settings that only this runtime reads, such as a student's window."""
     theirs = records(folder, cases)
+    with linked(folder, plain=True) as plain:
+        yield from _checks(plain, parts, cases, theirs)
+
+
+def _checks(
+    folder: Path, parts: Collection[str], cases: Sequence[Case], theirs: list[Record]
+) -> Iterator[Check]:
     every = [sample for case, record in zip(cases, theirs, strict=True) for sample in samples(case, record)]
 
     def only(names: Collection[str]) -> list[Sample]:

@@ -11,9 +11,9 @@ from ..model.config import EMBEDDINGS, Config
 _DEVICES = {"gpu": "gpu", "metal": "gpu", "mps": "gpu", "cuda": "gpu", "cpu": "cpu"}
 _DTYPES = ("float16", "float32", "bfloat16")
 _CUDA_SETTINGS = {  # MLX reads these at its first operation; a value that the user has set stands
-    "MLX_USE_CUDA_GRAPHS": "0",  # recording a pass takes longer than replaying it saves
-    "MLX_CUDA_SDPA_CACHE_SIZE": "2048",
-    "MLX_ENABLE_CACHE_THRASHING_CHECK": "0",  # or a long-lived server would raise on one shape too many
+    "MLX_USE_CUDA_GRAPHS": 0,  # recording a pass takes longer than replaying it saves
+    "MLX_CUDA_SDPA_CACHE_SIZE": 2048,
+    "MLX_ENABLE_CACHE_THRASHING_CHECK": 0,  # or a long-lived server would raise on one shape too many
 }
 # With fewer weights than this outside its embeddings, a model's pass is over on a CPU in about the time
 # that a GPU takes to start its kernels.
@@ -58,7 +58,8 @@ def prepare() -> None:
     """Bound the buffers that MLX keeps for reuse, which on Metal may otherwise fill the memory."""
     with metal_errors():
         if cuda := mx.cuda.is_available():
-            os.environ.update({key: value for key, value in _CUDA_SETTINGS.items() if key not in os.environ})
+            for key, value in _CUDA_SETTINGS.items():
+                mx.config.update(key, mx.config.get(key, value))
         megabytes = os.environ.get("LAYA_CACHE_MB", "4096" if cuda else "512" if has_gpu() else "64")
         if not megabytes.isdecimal():
             raise InputError(f"LAYA_CACHE_MB must be a whole number, not {megabytes!r}")

@@ -6,7 +6,7 @@ import mlx.core as mx
 
 from ..model.batch import Layout
 from ..model.heads import Model
-from ..model.ops import Ops
+from ..model.ops import Matrix, Ops
 from .packing import Policy
 
 POLICY = Policy(tokens=16384, max_padding=2048)
@@ -17,6 +17,10 @@ class GpuOps(Ops):
     def __init__(self, device: mx.DeviceType, banded: bool = False) -> None:
         super().__init__(device, banded)
         self._gate = mx.compile(Ops(device).gate, shapeless=True)  # one kernel in place of six
+        self._gelu = mx.compile(Ops(device).gelu, shapeless=True)
+
+    def activated(self, x: mx.array, weight: Matrix, bias: mx.array) -> mx.array:
+        return self._gelu(self.linear(x, weight, bias))
 
     def gate(self, a: mx.array, b: mx.array, activation: str) -> mx.array:
         return self._gate(a, b, activation)

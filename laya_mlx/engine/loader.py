@@ -13,8 +13,8 @@ from ..model.fitted_config import FITTED
 from ..model.heads import Model
 from ..model.ops import Ops
 from . import cuda, gpu, scheduler
-from .linux_cpu.ops import CpuOps
-from .linux_cpu.runner import CpuRunner, prepare_cpu
+from .linux_cpu.blas import openblas
+from .linux_cpu.runner import CpuRunner
 from .model_runner import ModelRunner
 from .packing import cpu_policy
 
@@ -34,10 +34,10 @@ def _load(checkpoint: Checkpoint, device: str, dtype: mx.Dtype) -> Generator[Non
         return ModelRunner(
             gpu.OverlappedModel(config, weights, gpu.GpuOps(mx.gpu)), embeddings, gpu.POLICY, dtype
         )
-    if dtype == mx.float32 and (blas := prepare_cpu()):
-        model = Model(config, weights, CpuOps(blas.threads, blas.small_kernels))
+    model = Model(config, weights, Ops())
+    if dtype == mx.float32 and (blas := openblas()):
         return CpuRunner(model, embeddings, cpu_policy(config.width, blas.threads), dtype, blas)
-    return ModelRunner(Model(config, weights, Ops()), embeddings, cpu_policy(config.width), dtype)
+    return ModelRunner(model, embeddings, cpu_policy(config.width), dtype)
 
 
 def _place(

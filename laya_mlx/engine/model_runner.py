@@ -11,7 +11,8 @@ from ..checkpoint.weights import Embeddings
 from ..errors import CheckpointError
 from ..model.batch import Batch
 from ..model.heads import Model
-from ..types import Ids, Output, Row
+from ..types import Output, Row
+from .linux_cpu.blas import redirect_mlx
 from .packing import Policy, group
 
 Logits = tuple[mx.array, mx.array]  # of the options, and of the actions
@@ -30,7 +31,7 @@ class ModelRunner:
         longest_first = sorted(rows, key=lambda row: -len(row.ids))
         outputs, fitted = {}, self.model.config.fitted
         for shard, graph in self.evaluate(longest_first):
-            logits, actions = map(np.array, graph)
+            logits, actions = (np.array(part, order="C") for part in graph)
             if not (np.isfinite(logits).all() and np.isfinite(actions).all()):
                 raise CheckpointError(
                     f"the model's output is not finite in {self.dtype}; try dtype='float32'"
@@ -41,6 +42,8 @@ class ModelRunner:
 
     def evaluate(self, rows: Sequence[Row]) -> list[tuple[Sequence[Row], Logits]]:
         """Each shard of `rows` with its logits. Only a CPU's cores make more than one."""
+        if self.model.ops.device == mx.cpu:
+            redirect_mlx()
         mx.eval(logits := self.graph(rows))
         return [(rows, logits)]
 
@@ -52,9 +55,3 @@ class ModelRunner:
 
     def batch(self, groups: Sequence[Sequence[Row]]) -> Batch:
         return Batch.of(groups, self.model.config)
-
-    def summed_states(self, rows: Sequence[Ids]) -> np.ndarray:
-        """[rows, width]: the encoder's final states, summed over each row's tokens."""
-        model, batch = self.model, self.batch([[Row(ids, (), 0)] for ids in rows])
-        x = model.encode(self.embeddings(batch.ids, self.dtype, model.ops.device), batch)
-        return np.array(model.pool(x, batch, "mean")) * batch.tokens.lengths[:, None]

@@ -16,7 +16,6 @@ import mlx.core as mx
 from ..errors import LayaError
 from ..types import Output, Row
 from .device import exact_float32
-from .linux_cpu import thread_pool
 from .packing import Policy
 
 T = TypeVar("T")
@@ -100,7 +99,6 @@ class Scheduler:
                 batches_ahead += -seconds if calling else seconds
             else:
                 batches_ahead = 0.0
-        thread_pool.shutdown()
         mx.clear_streams()
 
     def _fail_all(self, cause: BaseException) -> None:

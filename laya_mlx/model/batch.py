@@ -54,26 +54,41 @@ class Layout:
         """`groups` holds the lengths of each group's rows."""
         self.groups: list[Group] = []
         self.lengths = np.fromiter(chain.from_iterable(groups), np.int64)
-        self.size = sizes.items(sum(map(sum, groups)))
-        real, start = [], 0
+        self.size, self._sizes = sizes.items(sum(map(sum, groups))), sizes
+        start = 0
         for lengths in groups:
             shape = rows, longest = sizes.group(len(lengths), max(lengths))
-            counts, places = np.array(lengths)[:, None], np.arange(longest)
-            seen: np.ndarray = places < counts
-            if rows == len(lengths) and seen.all():
-                self.groups.append(Group(lengths, shape, slice(start, start + seen.size), None))
+            if sum(lengths) == rows * longest:
+                self.groups.append(Group(lengths, shape, slice(start, start + rows * longest), None))
             else:
+                counts, places = np.array(lengths)[:, None], np.arange(longest)
                 take = start + counts.cumsum()[:, None] - counts + np.minimum(places, counts - 1)
-                visible = sizes.array(_repeated(seen, rows)[:, None, None])
+                visible = sizes.array(_repeated(places < counts, rows)[:, None, None])
                 self.groups.append(Group(lengths, shape, sizes.array(_repeated(take, rows).ravel()), visible))
-            real += [seen.ravel(), np.zeros(rows * longest - seen.size, bool)]
             start += sum(lengths)
-        kept = np.concatenate(real)
-        whole = kept.all() and len(kept) == self.size
-        lone_row = len(self.lengths) == rows == 1
-        if lone_row and len(kept) == self.size:  # it is padded where it lies
-            self.groups[0].take, whole = slice(0, self.size), True
-        self.real = None if whole else sizes.array(_repeated(np.flatnonzero(kept), self.size))
+        self._padded_in_place = len(self.lengths) == 1 and shape == (1, self.size)
+        if self._padded_in_place:
+            self.groups[0].take = slice(0, self.size)
+
+    @cached_property
+    def real(self) -> mx.array | None:
+        """Where the packed items are among the groups' items, end to end; None if those are the same."""
+        kept = np.concatenate([_real_items(group) for group in self.groups])
+        if self._padded_in_place or (kept.all() and len(kept) == self.size):
+            return None
+        return self._sizes.array(_repeated(np.flatnonzero(kept), self.size))
+
+    @cached_property
+    def places(self) -> np.ndarray:
+        """[items]: each item's place in its row."""
+        starts = self.lengths.cumsum() - self.lengths
+        return _repeated(np.arange(self.lengths.sum()) - starts.repeat(self.lengths), self.size)
+
+
+def _real_items(group: Group) -> np.ndarray:
+    rows, longest = group.shape
+    lengths = np.pad(group.lengths, (0, rows - len(group.lengths)))
+    return (np.arange(longest) < lengths[:, None]).ravel()
 
 
 class Options:
@@ -129,24 +144,22 @@ class Batch:
     @cached_property
     def positions(self) -> mx.array:
         """[tokens]: each token's place in its row."""
-        return self.sizes.array(_repeated(self._places, self.tokens.size))
+        return self.sizes.array(self.tokens.places)
 
     @cached_property
     def token_types(self) -> mx.array:
         """[tokens]: 1 in the second text of a pair, and otherwise 0."""
-        seconds = [getattr(row, "second", 0) or len(row.ids) for group in self.groups for row in group]
-        types = (self._places >= np.repeat(seconds, self.tokens.lengths)) & (self.type_count > 1)
-        return self.sizes.array(_repeated(types.astype(np.int64), self.tokens.size))
-
-    @cached_property
-    def _places(self) -> np.ndarray:
-        lengths = self.tokens.lengths
-        return np.arange(lengths.sum()) - np.repeat(lengths.cumsum() - lengths, lengths)
+        types, start = np.zeros(self.tokens.size, np.int64), 0
+        for row in chain.from_iterable(self.groups):
+            if row.second and self.type_count > 1:
+                types[start + row.second : start + len(row.ids)] = 1
+            start += len(row.ids)
+        return self.sizes.array(types)
 
 
 def _repeated(values: np.ndarray, size: int) -> np.ndarray:
     """Filled up to `size` by starting again. Nothing reads what comes of the repeats."""
-    return values if len(values) == size else np.resize(values, (size, *values.shape[1:]))
+    return values if len(values) == size else values.take(np.arange(size), axis=0, mode="wrap")
 
 
 def _lay_options_in_parallel(group: Group, rows: Sequence[Row], reach: int, sizes: Sizes) -> None:

@@ -19,9 +19,12 @@ def embed(model: "Encoder", tokens: mx.array, batch: Batch) -> mx.array:
 
 def layer(model: "Encoder", index: int, x: mx.array, layout: Layout) -> mx.array:
     name = f"layers.{index}"
-    attended = model.attention(model.linear(x, f"{name}.attn.Wqkv"), layout)
+    qkv = model.linear(x, f"{name}.attn.Wqkv")
+    attended = model.ops.self_attention(qkv, layout, model.config.head_size, None, None)
     x = model.norm(model.linear(attended, f"{name}.attn.Wo", residual=x), f"{name}.attn_norm")
-    hidden = model.ops.gelu(model.linear(x, f"{name}.mlp.Wi"))
+    hidden = model.ops.activated(
+        x, *(model.weights[f"encoder.{name}.mlp.Wi.{kind}"] for kind in ("weight", "bias"))
+    )
     return model.norm(model.linear(hidden, f"{name}.mlp.Wo", residual=x), f"{name}.mlp_norm")
 
 

@@ -53,18 +53,6 @@ class Encoder:
         pooled = self.pool(x, batch, self.config.classifier_pooling)
         return self.linear(_ARCHITECTURES[self.config.architecture].pooler(self, pooled), "classifier")
 
-    def attention(
-        self, qkv: mx.array, layout: Layout, theta: float | None = None, reach: int | None = None
-    ) -> mx.array:
-        """Attention within each row, a group of rows at a time. `theta` is the base of rotary positions."""
-        ops, attended = self.ops, []
-        for group, x in zip(layout.groups, ops.to_groups(qkv, layout, self.config.head_size), strict=True):
-            qk, v = ops.split_heads(x, 2, 1)  # [rows, heads, length, head size]
-            if theta:  # positions restart in each row, so its neighbours cannot shift it
-                qk = ops.rope(qk, theta, group.positions)
-            attended.append(ops.attend(*ops.split_heads(qk, 1, 1), v, *group.mask(reach)))
-        return ops.from_groups(attended, layout)
-
     def linear(self, x: mx.array, name: str, residual: mx.array | None = None) -> mx.array:
         weight, bias = self.weights[f"encoder.{name}.weight"], self.weights.get(f"encoder.{name}.bias")
         if bias is None or residual is None:

@@ -2,7 +2,7 @@
 
 import mlx.core as mx
 
-from .batch import Batch, Layout, Options
+from .batch import Batch, Options
 from .encoder import Encoder
 from .fitted import read_once
 
@@ -38,21 +38,13 @@ class Model(Encoder):
             queries = batch.options.picked
         q = self.head_projection(name, slice(0, width), asking)
         kv = self.head_projection(name, slice(width, 3 * width), normed)
-        return self.head_mlp(name, x, self.head_attention(q, kv, queries, batch.tokens))
+        attended = self.ops.head_attention(q, kv, queries, batch.tokens, self.config.decision_head_size)
+        return self.head_mlp(name, x, attended)
 
     def head_projection(self, name: str, part: slice, x: mx.array) -> mx.array:
         """`part` of the packed projection to queries, keys and values."""
         weight, bias = (self.weights[f"{name}self_attn.in_proj_{kind}"] for kind in ("weight", "bias"))
         return self.ops.linear(x, self.ops.rows(weight, part), self.ops.rows(bias, part))
-
-    def head_attention(self, q: mx.array, kv: mx.array, queries: Layout, keys: Layout) -> mx.array:
-        """No positions and no window: each query sees its whole row."""
-        ops, size, attended = self.ops, self.config.decision_head_size, []
-        askers, pairs = ops.to_groups(q, queries, size), ops.to_groups(kv, keys, size)
-        for group, asking, pair in zip(keys.groups, askers, pairs, strict=True):
-            k, v = ops.split_heads(pair, 1, 1)
-            attended.append(ops.attend(asking, k, v, group.real))
-        return ops.from_groups(attended, queries)
 
     def head_mlp(self, name: str, x: mx.array, attended: mx.array) -> mx.array:
         ops = self.ops
@@ -86,3 +78,11 @@ class Model(Encoder):
 
     def _biased_norm(self, x: mx.array, name: str) -> mx.array:
         return self.ops.norm(x, self.weights[name + "weight"], self.weights[name + "bias"], _EPS)
+
+
+class MeanStates(Model):
+    """Gives the mean of each row's final states in place of both kinds of logits."""
+
+    def __call__(self, embeddings: mx.array, batch: Batch) -> tuple[mx.array, mx.array]:
+        means = self.pool(self.encode(embeddings, batch), batch, "mean")
+        return means, means

@@ -18,7 +18,8 @@ def layer(model: "Encoder", index: int, x: mx.array, layout: Layout) -> mx.array
     config, name = model.config, f"layers.{index}"
     theta, reach = (config.local_theta, config.reach) if config.local[index] else (config.global_theta, None)
     normed = model.norm(x, f"{name}.attn_norm") if index else x  # `embed` has just normalised the first
-    attended = model.attention(model.linear(normed, f"{name}.attn.Wqkv"), layout, theta, reach)
+    qkv = model.linear(normed, f"{name}.attn.Wqkv")
+    attended = model.ops.self_attention(qkv, layout, config.head_size, theta, reach)
     x = model.linear(attended, f"{name}.attn.Wo", residual=x)
     normed = model.norm(x, f"{name}.mlp_norm")
     hidden = model.ops.gated(normed, model.weights[f"encoder.{name}.mlp.Wi.weight"], config.activation)

@@ -124,10 +124,37 @@ class Ops:
     def gate(self, a: mx.array, b: mx.array, activation: str) -> mx.array:
         return mx.multiply(getattr(self, activation)(a), b, stream=self.device)
 
+    def activated(self, x: mx.array, weight: Matrix, bias: mx.array) -> mx.array:
+        return self.gelu(self.linear(x, weight, bias))
+
     def gated(self, x: mx.array, weight: Matrix, activation: str) -> mx.array:
         """The `activation`, "gelu" or "silu", of the projection's first half, times its second."""
         a, b = mx.split(self.linear(x, weight), 2, axis=-1, stream=self.device)
         return self.gate(a, b, activation)
+
+    def self_attention(
+        self, qkv: mx.array, layout: Layout, size: int, theta: float | None, reach: int | None
+    ) -> mx.array:
+        """An encoder's attention within each row, in heads of `size`, a group of rows at a time.
+
+        `theta` is the base of its rotary positions, if it has them, and `reach` how far a local layer sees.
+        """
+        attended = []
+        for group, x in zip(layout.groups, self.to_groups(qkv, layout, size), strict=True):
+            qk, v = self.split_heads(x, 2, 1)  # [rows, heads, length, size]
+            if theta:  # positions restart in each row, so its neighbours cannot shift it
+                qk = self.rope(qk, theta, group.positions)
+            q, k = self.split_heads(qk, 1, 1)
+            attended.append(self.attend(q, k, v, *group.mask(reach)))
+        return self.from_groups(attended, layout)
+
+    def head_attention(self, q: mx.array, kv: mx.array, queries: Layout, keys: Layout, size: int) -> mx.array:
+        """The head layers' attention, with no positions and no window: each query sees its whole row."""
+        askers, pairs, attended = self.to_groups(q, queries, size), self.to_groups(kv, keys, size), []
+        for group, asking, pair in zip(keys.groups, askers, pairs, strict=True):
+            k, v = self.split_heads(pair, 1, 1)
+            attended.append(self.attend(asking, k, v, group.real))
+        return self.from_groups(attended, queries)
 
     def rope(self, x: mx.array, theta: float, positions: mx.array | None = None) -> mx.array:
         """Turn [rows, heads, length, size] by position: 0, 1, 2 and so on, unless `positions` are given."""

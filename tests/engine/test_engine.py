@@ -1,8 +1,10 @@
 """Packing, the device's operations and the precision never change an answer beyond rounding."""
 
 import copy
+import functools
 import math
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import mlx.core as mx
 import numpy as np
@@ -19,9 +21,7 @@ from laya_mlx.engine import gpu
 from laya_mlx.engine.cuda import CudaOps, CudaRunner
 from laya_mlx.engine.device import has_gpu
 from laya_mlx.engine.linux_cpu import numerics
-from laya_mlx.engine.linux_cpu.blas import cpu_quota
-from laya_mlx.engine.linux_cpu.ops import CpuOps
-from laya_mlx.engine.linux_cpu.runner import CpuRunner
+from laya_mlx.engine.linux_cpu.blas import cpu_quota, openblas
 from laya_mlx.engine.model_runner import ModelRunner
 from laya_mlx.engine.packing import Policy, balance, group
 from laya_mlx.model.heads import Model
@@ -30,7 +30,7 @@ from tests.support import tiny
 from tests.support.rows import rows_of
 
 DEVICE = mx.gpu if has_gpu() else mx.cpu
-linux_cpu = pytest.mark.skipif(has_gpu(), reason="this path is for Linux without a GPU")
+linux_cpu = pytest.mark.skipif(not openblas(), reason="this path is for Linux")
 
 
 def odds(agent, rows):
@@ -40,14 +40,18 @@ def odds(agent, rows):
 def placed(checkpoint, policy, ops=None, dtype="float32"):
     """An agent on other operations. Stock ones run on a GPU, where there is one."""
     agent = laya_mlx.load(checkpoint, dtype=dtype, exact_dtype=True)
-    runner, ops = agent.model_runner, ops or Ops(DEVICE)
-    model = Model(runner.model.config, runner.model.weights, ops)
-    if isinstance(ops, CpuOps):
-        blas = copy.copy(runner.blas)
-        blas.threads, blas.small_kernels = ops.cores, ops.tiles
-        agent.model_runner = CpuRunner(model, runner.embeddings, policy, runner.dtype, blas)
-    else:
-        agent.model_runner = ModelRunner(model, runner.embeddings, policy, runner.dtype)
+    runner = agent.model_runner
+    model = Model(runner.model.config, runner.model.weights, ops or Ops(DEVICE))
+    agent.model_runner = ModelRunner(model, runner.embeddings, policy, runner.dtype)
+    return agent
+
+
+def on_linux(checkpoint, threads, small_kernels=True):
+    """An agent on the Linux CPU path, as another processor would run it."""
+    agent = laya_mlx.load(checkpoint, "cpu")
+    blas = copy.copy(agent.model_runner.blas)
+    blas.threads, blas.small_kernels = threads, small_kernels
+    agent.model_runner = replace(agent.model_runner, policy=Policy(600, 0), blas=blas)
     return agent
 
 
@@ -71,11 +75,10 @@ def wide(tmp_path_factory):
 )
 def test_packing_never_changes_an_answer(checkpoint, plain, lengths, max_padding, threads):
     rows = rows_of(lengths)
-    packed = placed(
-        checkpoint,
-        Policy(600, max_padding),
-        gpu.GpuOps(DEVICE) if threads is None or has_gpu() else CpuOps(threads),
-    )
+    if threads and openblas():
+        packed = on_linux(checkpoint, threads)
+    else:
+        packed = placed(checkpoint, Policy(600, max_padding), gpu.GpuOps(DEVICE))
     np.testing.assert_allclose(odds(packed, rows), odds(plain, rows), atol=1e-4)
 
 
@@ -88,18 +91,25 @@ def test_the_gpus_policy_holds_in_half_precision(checkpoint, plain, banded, dtyp
     assert 0 < np.abs(odds(half, rows) - odds(plain, rows)).max() < tolerance
 
 
+@pytest.fixture(scope="module", params=[False, True], ids=["float16", "8-bit"])
+def wide_stock(request, wide, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("wide") / "copy"
+    convert(Checkpoint(wide), folder, "float16", request.param)
+    stock = placed(folder, Policy(600, 32), Ops(banded=True))
+    return folder, functools.cache(lambda lengths: odds(stock, rows_of(lengths)))
+
+
 @linux_cpu
 @pytest.mark.parametrize(
-    "lengths", [[35], [40], [99], [230], [330], [300, 20], [70, 9, 9], [40, 30, 30, 30], [90, 80, 70, 60, 60]]
+    "lengths",
+    [(35,), (40,), (99,), (230,), (330,), (300, 20), (70, 9, 9), (40, 30, 30, 30), (90, 80, 70, 60, 60)],
 )
-@pytest.mark.parametrize("threads", [(1, True), (2, False), (2, True), (3, True)])
-@pytest.mark.parametrize("quantize", [False, True])
-def test_a_wide_model_shares_out_by_rows_or_by_weights(wide, tmp_path, lengths, threads, quantize):
-    convert(Checkpoint(wide), tmp_path / "copy", "float16", quantize)
-    shared, stock = (
-        placed(tmp_path / "copy", Policy(600, 32), ops) for ops in (CpuOps(*threads), Ops(banded=True))
+@pytest.mark.parametrize("processor", [(1, True), (2, False), (2, True), (3, True)])
+def test_a_wide_model_shares_out_by_rows_or_by_weights(wide_stock, lengths, processor):
+    folder, wanted = wide_stock
+    np.testing.assert_allclose(
+        odds(on_linux(folder, *processor), rows_of(lengths)), wanted(lengths), atol=1e-4
     )
-    np.testing.assert_allclose(odds(shared, rows_of(lengths)), odds(stock, rows_of(lengths)), atol=1e-4)
 
 
 @pytest.mark.parametrize("lengths", [[8], [66], [300], [200, 130, 9]])

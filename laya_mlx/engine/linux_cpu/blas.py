@@ -1,25 +1,27 @@
-"""Give MLX a fast matrix product on Linux, where its wheel carries only the reference BLAS.
+"""OpenBLAS, for fast matrix products on Linux, where MLX's wheel carries only the reference BLAS.
 
-Current OpenBLAS wheels prefix their symbols, so loading one cannot override `cblas_sgemm`. Instead, the slot
-through which libmlx calls that function is pointed at OpenBLAS. This works whether or not MLX was imported
-first, and leaves every other library in the process alone.
+Prediction calls it directly. Training goes through MLX, so for that the slot through which libmlx calls
+`cblas_sgemm` is pointed at OpenBLAS, whose wheel prefixes its symbols and so cannot override it by loading.
 """
 
 import ctypes
 import math
 import os
 import sys
+import time
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 import mlx.core as mx
 import numpy as np
 
 _MOST_THREADS = 16
+_SLOWEST = 2e9  # multiplications a second. Threads that are slower than this were kept waiting for a core
 _AVX512 = {"avx512f", "avx512cd", "avx512bw", "avx512dq", "avx512vl"}
 
 
@@ -44,6 +46,38 @@ class OpenBlas:
         self.name = f"OpenBLAS {words[1]}, {words[-2]} kernels, {self.threads} threads"
         # These multiply small matrices without first copying them.
         self.small_kernels = words[-2] in ("SkylakeX", "Cooperlake", "SapphireRapids")
+        self._batch = self.library.scipy_cblas_sgemm_batch
+        self._alone_until = 0.0
+        a, b, product = self.test_product()
+        if not np.allclose(product, np.einsum("ij,jk->ik", a, b), atol=1e-3):
+            raise OSError("OpenBLAS got a test product wrong; set OPENBLAS_CORETYPE for this processor")
+
+    def test_product(self) -> np.ndarray:
+        """Two fixed matrices, and their product."""
+        matrices = np.random.default_rng(0).standard_normal((3, 160, 160), np.float32)
+        at = [argument for x in matrices for argument in (ctypes.c_void_p(x.ctypes.data), 160)]
+        one, zero = ctypes.c_float(1), ctypes.c_float(0)
+        self.library.scipy_cblas_sgemm(101, 111, 111, 160, 160, 160, one, *at[:4], zero, *at[4:])  # row-major
+        return matrices
+
+    def multiply(self, products: Any, *arrays: np.ndarray) -> None:
+        """Run a plan of `Products`, within `single`."""
+        products.run(self._batch, *arrays)
+
+    def multiply_together(self, products: Any, *arrays: np.ndarray) -> None:
+        """Share `products` among OpenBLAS's threads, unless other programs have lately held them up.
+
+        They wait for each other many times a call, and on a busy machine each wait can take milliseconds.
+        After a delay they are left out for many times as long, which bounds the share of time that is lost.
+        """
+        started = time.perf_counter()
+        if started < self._alone_until:
+            with self.single():
+                return self.multiply(products, *arrays)
+        self.multiply(products, *arrays)
+        delay = time.perf_counter() - started - products.multiplications / _SLOWEST - 5e-4
+        self._alone_until = started + 20 * delay
+        return None
 
     @contextmanager
     def single(self) -> Iterator[None]:
@@ -88,13 +122,8 @@ def _slots() -> tuple[np.ndarray, np.ndarray, int]:
 
 def _redirect(blas: OpenBlas) -> None:
     """Two BLASes add in different orders, so the last bits of a product prove which one MLX called."""
-    a, b = np.random.default_rng(0).standard_normal((2, 160, 160), np.float32)
-    direct, sgemm, (words, places, old) = np.empty_like(a), blas.library.scipy_cblas_sgemm, _slots()
-    at = [argument for x in (a, b, direct) for argument in (ctypes.c_void_p(x.ctypes.data), 160)]
-    sgemm(101, 111, 111, 160, 160, 160, ctypes.c_float(1), *at[:4], ctypes.c_float(0), *at[4:])  # row-major
-    if not np.allclose(direct, np.einsum("ij,jk->ik", a, b), atol=1e-3):
-        raise OSError("OpenBLAS got a test product wrong; set OPENBLAS_CORETYPE for this processor")
-    words[places] = _address(sgemm)
+    (a, b, direct), (words, places, old) = blas.test_product(), _slots()
+    words[places] = _address(blas.library.scipy_cblas_sgemm)
     if not np.array_equal(mx.matmul(mx.array(a), mx.array(b), stream=mx.cpu), direct):
         words[places] = old
         raise OSError("this build of MLX does not call cblas_sgemm in the expected way")
@@ -102,15 +131,27 @@ def _redirect(blas: OpenBlas) -> None:
 
 @cache
 def openblas() -> OpenBlas | None:
-    """Attach OpenBLAS, once. None on a Mac, where MLX uses Accelerate."""
+    """Load OpenBLAS, once. None on a Mac, where MLX uses Accelerate."""
     if sys.platform != "linux":
         return None
     try:
-        _redirect(blas := OpenBlas())
+        return OpenBlas()
     except (OSError, AttributeError) as error:
         warnings.warn(f"matrix products will be some 40 times slower: {error}", RuntimeWarning, stacklevel=2)
         return None
-    return blas
+
+
+@cache
+def redirect_mlx() -> bool:
+    """Have MLX's own products on the CPU use OpenBLAS, in the whole process. Returns whether they do."""
+    if os.environ.get("LAYA_BLAS_REDIRECT") == "0" or not (blas := openblas()):
+        return False
+    try:
+        _redirect(blas)
+    except OSError as error:
+        warnings.warn(f"MLX's products will be some 40 times slower: {error}", RuntimeWarning, stacklevel=2)
+        return False
+    return True
 
 
 def describe() -> str:

@@ -9,7 +9,11 @@ import numpy as np
 
 from ...model.ops import Matrix, Ops
 from . import numerics
-from .ops import to_mlx
+
+
+def to_mlx(x: np.ndarray) -> mx.array:
+    """A copy. The other way, `np.asarray` shares an MLX array's memory."""
+    return mx.array(np.ascontiguousarray(x))
 
 
 def _in_numpy(forward: Callable[..., tuple[np.ndarray, Callable]], x: mx.array) -> mx.array:
@@ -63,12 +67,14 @@ class CpuGradientOps(Ops):
         return _in_numpy(_gelu, x)
 
     def rope(self, x: mx.array, theta: float, positions: mx.array | None = None) -> mx.array:
-        places = None if positions is None else np.asarray(positions)
+        rows, _, length, size = x.shape
+        places = np.arange(length) if positions is None else np.asarray(positions).reshape(rows, 1, length)
+        cos, sin = numerics.rope_tables(places, size, theta)
 
-        def rotate(x: np.ndarray, turn: int = 1) -> np.ndarray:
-            return numerics.rotate(x, theta, places, turn)
+        def rotate(x: np.ndarray, sin: np.ndarray) -> np.ndarray:
+            return numerics.rotate(x.swapaxes(2, 3), cos, sin).swapaxes(2, 3)
 
-        return _in_numpy(lambda x: (rotate(x), lambda grad: rotate(grad, -1)), x)
+        return _in_numpy(lambda x: (rotate(x, sin), lambda grad: rotate(grad, -sin)), x)
 
     def attention_kernel(self, q: mx.array, k: mx.array, v: mx.array, **settings: Any) -> mx.array:
         visible = None if settings["mask"] is None else np.asarray(settings["mask"]).swapaxes(-1, -2)

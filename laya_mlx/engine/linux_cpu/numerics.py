@@ -1,52 +1,68 @@
 """The arithmetic between products, in NumPy. Each function takes float32, laid out either way round."""
 
 import math
-from functools import lru_cache
+from functools import partial
 
 import numpy as np
 
-# The normal distribution function is (1 + tanh(x * P(x**2))) / 2, within 1e-7. A minimax fit, highest first.
-_P = (1.8093636e-9, -1.33646882e-7, 3.97311343e-6, -5.52779434e-5, -3.29547541e-5, 0.0363339113, 0.797884493)
-_SATURATED = 36.0  # from this square on, the tanh is 1
-_SAFE = 50.0  # within this of zero, exponentials neither overflow nor become subnormal, which is slow
+_constant = partial(np.array, dtype=np.float32)  # which NumPy need not convert at each use
+
+BLOCK = 80_000  # values that are worked on at a time, so that they stay in a core's cache
+_SAFE = 60.0  # within this of zero, exponentials neither overflow nor become subnormal, which is slow
+# With s = x * x and g = A * s + B + C / (s + D + E / (s + F)), the normal distribution function is
+# (1 + tanh(x * g)) / 2, within 1e-7. The constants are a minimax fit.
+_A, _B, _C, _D, _E, _F = map(
+    _constant, (0.0172546869, 1.24462366, -4.61418603, -6.79537223, 524.47285, 30.6278787)
+)
+_ONE, _HALF = _constant(1), _constant(0.5)
 
 
 def twice_normal_cdf(x: np.ndarray) -> np.ndarray:
     """NumPy has no `erf`, but its `tanh` is vectorised on every processor."""
     square = np.square(x)
-    square.clip(0, _SATURATED, out=square)
-    y = square * _P[0]
-    for coefficient in _P[1:-1]:
-        y += coefficient
-        y *= square
-    y += _P[-1]
+    y = square + _F
+    np.divide(_E, y, out=y)
+    y += square
+    y += _D
+    np.divide(_C, y, out=y)
+    square *= _A
+    y += square
+    y += _B
     y *= x
     np.tanh(y, out=y)
-    y += 1
+    y += _ONE
     return y
 
 
-def gelu(x: np.ndarray) -> np.ndarray:
+def gelu(x: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
     y = twice_normal_cdf(x)
-    y *= x
-    y *= 0.5
-    return y
+    y *= _HALF
+    return np.multiply(x, y, out=out)
 
 
-def silu(x: np.ndarray) -> np.ndarray:
-    half = x * 0.5
+def silu(x: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
+    half = x * _HALF
     y = np.tanh(half)
-    y += 1
-    y *= half
-    return y
+    y += _ONE
+    return np.multiply(half, y, out=out)
+
+
+def is_safe(scores: np.ndarray) -> bool:
+    """Whether a softmax can skip subtracting each query's highest score, which would double its work."""
+    return scores.min() >= -_SAFE and scores.max() <= _SAFE
+
+
+def make_safe(scores: np.ndarray, visible: np.ndarray | None) -> None:
+    """Shift [..., keys, queries], in place, so that each query's highest visible score is 0."""
+    seen = scores if visible is None else np.where(visible, scores, scores.min())
+    scores -= seen.max(axis=-2, keepdims=True)
+    scores.clip(-_SAFE, 0, out=scores)
 
 
 def exponentiate(scores: np.ndarray, visible: np.ndarray | None) -> np.ndarray:
     """Turn [..., keys, queries] into unnormalised softmax weights, in place. Returns each query's total."""
-    if scores.max() > _SAFE or scores.min() < -_SAFE:  # seldom, and it doubles the work
-        hidden = scores if visible is None else np.where(visible, scores, scores.min())
-        scores -= hidden.max(axis=-2, keepdims=True)
-        scores.clip(-_SAFE, 0, out=scores)
+    if not is_safe(scores):
+        make_safe(scores, visible)
     np.exp(scores, out=scores)
     if visible is not None:
         scores *= visible
@@ -57,32 +73,26 @@ def standardise(x: np.ndarray, eps: float) -> tuple[np.ndarray, np.ndarray]:
     """[tokens, width] with mean 0 and variance 1 for each token, and what each was multiplied by."""
     # Summed in runs, since one feature may be thousands of times the others, and would round them away.
     runs, width = (len(x), -1, math.gcd(x.shape[1], 32)), x.shape[1]
-    y = x - np.float32(x.reshape(runs).sum(axis=2).sum(axis=1, keepdims=True, dtype=float) / width)
-    squares = np.einsum("trw,trw->tr", y.reshape(runs), y.reshape(runs))
-    scale = ((squares.sum(axis=1, keepdims=True, dtype=float) / width + eps) ** -0.5).astype(np.float32)
+    sums = np.add.reduce(np.add.reduce(x.reshape(runs, order="A"), 2), 1, float, keepdims=True)
+    y = x - (sums / width).astype(np.float32)
+    parts = y.reshape(runs, order="A")
+    squares = np.add.reduce(np.einsum("trw,trw->tr", parts, parts), 1, float, keepdims=True)
+    scale = ((squares / width + eps) ** -0.5).astype(np.float32)
     y *= scale
     return y, scale
 
 
-def _rope_tables(positions: np.ndarray, size: int, theta: float) -> tuple[np.ndarray, np.ndarray]:
+def rope_tables(positions: np.ndarray, size: int, theta: float) -> tuple[np.ndarray, np.ndarray]:
+    """From [..., tokens], what `rotate` multiplies each half of a head by, and the other half."""
     rates = 1 / np.float32(theta) ** (np.arange(0, size, 2, dtype=np.float32) / np.float32(size))
-    angles = rates[:, None] * positions.astype(np.float32)[:, None, None, None]
-    return np.cos(angles), np.concatenate([-np.sin(angles), np.sin(angles)], axis=2)
+    angles = rates[:, None] * positions.astype(np.float32)[..., None, None, :]
+    sin = np.sin(angles)
+    return np.cos(angles), np.concatenate([-sin, sin], axis=-3)
 
 
-@lru_cache(32)
-def _counting_tables(length: int, size: int, theta: float) -> tuple[np.ndarray, np.ndarray]:
-    return _rope_tables(np.arange(length)[None], size, theta)
-
-
-def rotate(x: np.ndarray, theta: float, positions: np.ndarray | None, turn: int = 1) -> np.ndarray:
-    """Rotary positions on [rows, heads, length, size]. A `turn` of -1 undoes them."""
-    rows, heads, length, size = x.shape
-    if positions is None:
-        cos, sin = _counting_tables(length, size, theta)
-    else:
-        cos, sin = _rope_tables(positions.reshape(rows, length), size, theta)
-    halves = x.swapaxes(2, 3).reshape(rows, heads, 2, size // 2, length)
+def rotate(x: np.ndarray, cos: np.ndarray, sin: np.ndarray) -> np.ndarray:
+    """Rotary positions on [..., head size, tokens]."""
+    halves = x.reshape(*x.shape[:-2], 2, -1, x.shape[-1])
     y = halves * cos
-    y += halves[:, :, ::-1] * (sin * turn)
-    return y.reshape(rows, heads, size, length).swapaxes(2, 3)
+    y += halves[..., ::-1, :, :] * sin
+    return y.reshape(x.shape)

@@ -1,47 +1,44 @@
-"""The model's operations for MLX's Linux CPU build, whose wheel has no vector instructions past SSE.
+"""The model's operations for Linux, where MLX's CPU build has no vector instructions past SSE.
 
-MLX multiplies, through OpenBLAS, and NumPy does what lies between the products. States are NumPy arrays of
-the model's shapes that lie in memory feature by feature. A core then takes a run of a matrix's rows, reads
-only those weights, and its results join the others' end to end.
+OpenBLAS multiplies the weights where MLX holds them, and NumPy does what lies between the products. States
+have the model's shapes, [tokens, width], but lie in memory feature by feature. A core then takes a run of a
+matrix's rows, reads only those weights, and its results join the others' end to end.
 """
 
 import math
-from collections.abc import Callable, Iterable
-from functools import lru_cache
-from itertools import product
+from collections.abc import Callable
 from typing import Any
 
-import mlx.core as mx
 import numpy as np
 
 from ...checkpoint.temperatures import softmax
 from ...model.batch import Layout
-from ...model.ops import GROUP, Matrix, Ops, Quantized, band
+from ...model.ops import GROUP, Ops, Quantized
 from ..packing import shares
 from . import numerics, thread_pool
+from .attention import Attention, blocks, cache_sized
+from .blas import OpenBlas
+from .products import in_runs, projection, run_length
 
-RUN = 32  # tokens in a tile
-FEW_TOKENS = 80  # up to this many may be one tile
-TILED_TOKENS = 256  # with more, a copy of the weights in the BLAS's own order pays for itself
-TILE_OUTPUTS = (24, 12, 32, 16, 8)  # the fastest first
-_SMALL_PRODUCT = 10**6  # multiplications, up to which OpenBLAS's AVX-512 kernels make no such copy
-_START = 3 * 10**6  # multiplications that take as long as starting a core on its part
-_READ = 24  # tokens whose multiplications take as long as reading the weights from memory
-_BLOCK = 160_000  # values that are worked on at a time, so that they stay in a core's cache
+_START = 10**7  # multiplications that take as long as waking a core for its part
 
 
 class CpuOps(Ops):
-    def __init__(self, cores: int = 1, tiles: bool = False) -> None:
-        """`tiles` cuts products so small that the BLAS reads the weights where they lie."""
-        super().__init__()
-        self.cores, self.tiles = cores, tiles
-        self.xp = np
+    """For one pass, on `cores` of our own threads or on `blas_threads` of OpenBLAS's."""
+
+    def __init__(self, blas: OpenBlas, cores: int = 1, blas_threads: int = 1) -> None:
+        self.blas, self.cores, self.blas_threads, self.xp = blas, cores, blas_threads, np
+        self._multiply = blas.multiply_together if blas_threads > 1 else blas.multiply
+        self._plans: dict[Any, Any] = {}
 
     def add(self, a: Any, b: Any) -> Any:
         return np.add(a, b, order="F")
 
     def take(self, x: Any, indices: Any) -> Any:
-        return np.asarray(x)[np.asarray(indices)]
+        return x[indices]
+
+    def rows(self, x: Any, part: slice) -> Any:
+        return Quantized(*(array[part] for array in x)) if isinstance(x, Quantized) else x[part]
 
     def float32(self, x: Any) -> Any:
         return x
@@ -51,174 +48,101 @@ class CpuOps(Ops):
         sums = np.add.reduceat(x[: lengths.sum()], lengths.cumsum() - lengths)
         return sums / lengths.astype(np.float32)[:, None]
 
-    def softmax(self, x: Any) -> Any:
-        return softmax(x)
-
     def relu(self, x: Any) -> Any:
-        return np.maximum(x, 0)
+        return x.clip(0, np.inf)  # which, unlike `maximum`, is vectorised
 
     def gelu(self, x: Any) -> Any:
         return numerics.gelu(x)
 
+    def softmax(self, x: Any) -> Any:
+        return softmax(x)
+
     def norm(self, x: Any, weight: Any, bias: Any, eps: float) -> Any:
         y, _ = numerics.standardise(np.asfortranarray(x), eps)
-        y *= np.asarray(weight)
-        return y if bias is None else np.add(y, np.asarray(bias), out=y)
+        y *= weight
+        return y if bias is None else np.add(y, bias, out=y)
 
-    def linear(self, x: Any, weight: Matrix, add: Any = None) -> Any:
-        out = np.empty((_height(weight), len(x)), np.float32)
-        residual = add is not None and add.ndim == 2
-
+    def linear(self, x: Any, weight: Any, add: Any = None) -> Any:
         def finish(part: slice, y: np.ndarray) -> None:
-            if residual:
-                np.add(y, _tiled(add.T[part], y), out=_tiled(out[part], y))
-            else:
-                _tiled(out[part], y)[:] = y
+            if add is not None:
+                y += add.T[part] if add.ndim == 2 else add[part, None]
 
-        self._products(x, weight, 1, finish)
-        return out.T if residual or add is None else np.add(out.T, np.asarray(add), out=out.T)
+        return self._project(x, weight, finish)
 
-    def gated(self, x: Any, weight: Matrix, activation: str) -> Any:
-        out = np.empty((_height(weight) // 2, len(x)), np.float32)
+    def activated(self, x: Any, weight: Any, bias: Any) -> Any:
+        def finish(part: slice, y: np.ndarray) -> None:
+            y += bias[part, None]
+            numerics.gelu(y, y)
 
-        def finish(part: slice, a: np.ndarray, b: np.ndarray) -> None:
-            for some in shares(len(a), 1 + 2 * a.size // _BLOCK):
-                np.multiply(getattr(numerics, activation)(a[some]), b[some], out=_tiled(out[part], a)[some])
+        return self._project(x, weight, finish)
 
-        self._products(x, weight, 2, finish)
+    def gated(self, x: Any, weight: Any, activation: str) -> Any:
+        def finish(_: slice, y: np.ndarray, gate: np.ndarray) -> None:
+            getattr(numerics, activation)(y, y)
+            y *= gate
+
+        return self._project(x, weight, finish, stacked=2)
+
+    def _project(self, x: Any, weight: Any, finish: Callable[..., None], stacked: int = 1) -> np.ndarray:
+        """Multiply by `stacked` matrices, and `finish` each part of the outputs while it is in the cache."""
+        (tokens, inputs), small = x.shape, self.blas.small_kernels
+        height = len(weight.values if isinstance(weight, Quantized) else weight) // stacked
+        run = run_length(inputs, tokens) if small else tokens
+        runs, out = in_runs(x.T, run), np.empty((height, tokens), np.float32)
+        at_once = max(96, numerics.BLOCK // tokens // 48 * 48) if small and self.blas_threads == 1 else height
+
+        def multiply(own: slice) -> None:
+            for top in range(own.start, own.stop, at_once):
+                part = slice(top, min(top + at_once, own.stop))
+                plan = projection(part.stop - top, inputs, tokens, run, self.blas_threads, small)
+                results = [out[part]] if stacked == 1 else [out[part], np.empty_like(out[part])]
+                for index, y in enumerate(results):
+                    matrix = self.rows(weight, slice(index * height + top, index * height + part.stop))
+                    self._multiply(plan, _unpacked(matrix), runs, y)
+                finish(part, *results)
+
+        cores = min(self.cores, height, math.isqrt(out.size * stacked * inputs // _START) + 1)
+        thread_pool.each(multiply, shares(height, cores))
         return out.T
 
-    def _products(self, x: Any, weight: Matrix, stacked: int, finish: Callable[..., None]) -> None:
-        """Give `finish` each core's part of the outputs of each of `stacked` matrices, in tiles."""
-        mx.eval(weight)  # it may be a slice, which another thread cannot finish
-        (tokens, inputs), height = x.shape, _height(weight) // stacked
-        outputs, run = self._tile(height, tokens, inputs)
-        columns = to_mlx(np.asarray(x).T.reshape(1, inputs, -1, run).swapaxes(1, 2))
+    def self_attention(
+        self, qkv: Any, layout: Layout, size: int, theta: float | None, reach: int | None
+    ) -> Any:
+        if theta and theta not in self._plans:
+            own = [group.positions for group in layout.groups if group.positions is not None]
+            positions = np.resize(np.concatenate(own), layout.size) if own else layout.places
+            self._plans[theta] = numerics.rope_tables(positions, size, theta)
+        q, k, v = qkv.T.reshape(3, -1, size, layout.size)
+        return self._attend(q, k, v, (layout, layout, reach, True), self._plans.get(theta))
 
-        def multiply(tiles: slice) -> None:
-            start, stop, products = tiles.start * outputs, tiles.stop * outputs, []
-            for at in range(0, stacked * height, height):
-                matrix = _unpacked(self.rows(weight, slice(at + start, at + stop)))
-                y = (
-                    matrix.reshape(-1, 1, outputs, inputs) @ columns
-                    if outputs > 1
-                    else matrix @ columns[0, 0]
-                )
-                products.append(y.reshape(-1, tokens // run, outputs, run))
-            finish(slice(start, stop), *_computed(products))
+    def head_attention(self, q: Any, kv: Any, queries: Layout, keys: Layout, size: int) -> Any:
+        k, v = kv.T.reshape(2, -1, size, keys.size)
+        return self._attend(q.T.reshape(-1, size, queries.size), k, v, (queries, keys, None, False), None)
 
-        self._share(multiply, height // outputs, height * stacked * inputs * (tokens + _READ))
-
-    def _share(self, work: Callable[[slice], None], items: int, multiplications: int) -> None:
-        """Cores start one after another, so the best number grows as the root of the work."""
-        cores = max(1, min(self.cores, items, math.isqrt(multiplications // _START)))
-        thread_pool.each(work, shares(items, cores))
-
-    def _tile(self, height: int, tokens: int, inputs: int) -> tuple[int, int]:
-        """The outputs and the tokens of each product. One output stands for a single, whole product."""
-        run = tokens if tokens % RUN else RUN
-        for outputs in TILE_OUTPUTS if self.tiles and run <= FEW_TOKENS and tokens <= TILED_TOKENS else ():
-            fits = height % outputs == 0 and outputs * inputs * run <= _SMALL_PRODUCT
-            if fits and (outputs == TILE_OUTPUTS[0] or tokens <= FEW_TOKENS):
-                return outputs, run
-        return 1, tokens
-
-    def to_groups(self, x: Any, layout: Layout, head_size: int) -> list[Any]:
-        grouped, start = [], 0
-        for group in layout.groups:
-            if len(group.lengths) == 1:
-                padded = x[start : (start := start + group.shape[1])].T[None]
-            else:
-                padded = np.zeros((group.shape[0], x.shape[1], group.shape[1]), np.float32)
-                for row, length in zip(padded, group.lengths, strict=True):
-                    row[:, :length] = x[start : (start := start + length)].T
-            grouped.append(padded.reshape(len(padded), -1, head_size, group.shape[1]).swapaxes(2, 3))
-        return grouped
-
-    def from_groups(self, grouped: Iterable[Any], layout: Layout) -> Any:
-        rows = [
-            row.swapaxes(1, 2).reshape(-1, group.shape[1])[:, :length]
-            for group, x in zip(layout.groups, grouped, strict=True)
-            for row, length in zip(x, group.lengths, strict=True)
-        ]
-        filler = np.zeros((len(rows[0]), layout.size - sum(row.shape[1] for row in rows)), np.float32)
-        return np.concatenate([*rows, filler], axis=1).T
-
-    def split_heads(self, x: Any, first: int, second: int) -> list[Any]:
-        cut = x.shape[1] * first // (first + second)
-        return [x[:, :cut], x[:, cut:]]
-
-    def rope(self, x: Any, theta: float, positions: Any = None) -> Any:
-        return numerics.rotate(x, theta, None if positions is None else np.asarray(positions))
-
-    def attend(self, q: Any, k: Any, v: Any, visible: Any, reach: int | None = None) -> Any:
-        """In blocks that fit the cache. A local layer's blocks skip the keys out of their reach."""
-        (rows, heads, queries, size), keys = q.shape, k.shape[2]
-        reach = reach if reach is not None and keys > reach + 1 else None
-        span = min(queries, 64 if reach and keys > 192 else max(64, _BLOCK // keys))
-        at_once = max(1, _BLOCK // (span * (keys if reach is None else min(keys, span + 2 * reach))))
-        real = None if visible is None else np.asarray(visible).swapaxes(2, 3).astype(np.float32)
-        q, k, v = (x.swapaxes(2, 3) for x in (q, k, v))  # as they lie: [rows, heads, size, length]
-        out = np.empty(q.shape, np.float32)
-
-        def block(row: slice, head: slice, asking: slice) -> None:
-            seen = (
-                slice(0, keys) if reach is None else slice(max(0, asking.start - reach), asking.stop + reach)
-            )
-            scaled = mx.array(q[row, head, :, asking] * size**-0.5)
-            weights = mx.matmul(to_mlx(k[row, head, :, seen]).swapaxes(2, 3), scaled)
-            [scores] = _computed([weights])
-            sight = None if reach is None else _near(*scores.shape[2:], asking.start - seen.start, reach)
-            if real is not None:
-                own = real[row, :, seen, asking if real.shape[3] > 1 else slice(None)]
-                sight = own if sight is None else own * sight
-            totals = numerics.exponentiate(scores, sight)  # in the memory of `weights`
-            [mixed] = _computed([mx.matmul(to_mlx(v[row, head, :, seen]), weights)])
-            np.divide(mixed, totals, out=out[row, head, :, asking])
+    def _attend(self, q: Any, k: Any, v: Any, pattern: tuple, rope: Any) -> Any:
+        """On [heads, size, tokens], with the arguments of `blocks`. Every core takes as many heads."""
+        heads, size, queries = q.shape
+        cores = max(count for count in range(1, self.cores + 1) if heads % count == 0)
+        if pattern not in self._plans:
+            sizes = heads // cores, size, queries, k.shape[2]
+            self._plans[pattern] = [Attention(some, *sizes) for some in cache_sized(blocks(*pattern))]
+        out, totals = np.zeros(q.shape, np.float32), np.ones((heads, 1, queries), np.float32)
 
         def some(part: slice) -> None:
-            count = part.stop - part.start
-            for row, head, asking in product(
-                shares(rows, -(-rows // max(1, at_once // count))),
-                shares(count, -(-count // at_once)),
-                shares(queries, -(-queries // span)),
-            ):
-                block(row, slice(part.start + head.start, part.start + head.stop), asking)
+            asking, seen = (numerics.rotate(x[part], *rope) if rope else x[part] for x in (q, k))
+            for plan in self._plans[pattern]:
+                plan(self._multiply, asking, seen, v[part], out[part], totals[part])
+            out[part] /= totals[part]
 
-        self._share(some, heads, 2 * q.size * keys)
-        return out.swapaxes(2, 3)
+        thread_pool.each(some, shares(heads, cores))
+        return out.reshape(-1, queries).T
 
 
-def to_mlx(x: np.ndarray) -> mx.array:
-    """A copy. The other way, `np.asarray` shares an MLX array's memory."""
-    return mx.array(np.ascontiguousarray(x))
-
-
-def _tiled(x: np.ndarray, like: np.ndarray) -> np.ndarray:
-    """[outputs, tokens], seen as [tiles down, tiles across, outputs, tokens]."""
-    return x.reshape(like.swapaxes(1, 2).shape).swapaxes(1, 2)
-
-
-def _computed(arrays: list[mx.array]) -> list[np.ndarray]:
-    mx.eval(arrays)
-    return list(map(np.asarray, arrays))
-
-
-def _height(matrix: Matrix) -> int:
-    return len(matrix.values if isinstance(matrix, Quantized) else matrix)
-
-
-def _unpacked(weight: Matrix) -> mx.array:
-    """Only float32 reaches the BLAS, so an 8-bit matrix is unpacked for each product."""
+def _unpacked(weight: Any) -> np.ndarray:
+    """OpenBLAS takes only float32, so an 8-bit matrix is unpacked for each product."""
     if not isinstance(weight, Quantized):
         return weight
-    mx.eval(weight)
-    scales, biases = (np.asarray(x)[..., None] for x in weight[1:])
-    values = np.asarray(weight.values).view(np.uint8).reshape(*scales.shape[:2], GROUP) * scales
+    scales, biases = weight.scales[..., None], weight.biases[..., None]
+    values = weight.values.view(np.uint8).reshape(*scales.shape[:2], GROUP) * scales
     values += biases
-    return mx.array(values.reshape(len(values), -1))
-
-
-@lru_cache(64)
-def _near(keys: int, queries: int, offset: int, reach: int) -> np.ndarray:
-    return np.ascontiguousarray(band(queries, keys, offset, reach).T, np.float32)
+    return values

@@ -1,76 +1,77 @@
-"""Share one pass among a CPU's cores, each on a single-threaded BLAS.
+"""Share one pass among a CPU's cores, in whichever of three ways suits its rows.
 
-Each core takes whole rows where there are enough; otherwise they share every product. Unlike the BLAS's own
-threads, these sleep while they wait, so a busy machine slows them only in proportion.
+A few tokens go to OpenBLAS's own threads, which spin and so start at once, but can only multiply. More go
+to our threads, which take longer to wake and share all the work: whole rows each where there are enough,
+and otherwise a part of every product.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from typing import Any
 
 import numpy as np
 
 from ...model.batch import Batch, Sizes
-from ...types import Ids, Row
+from ...model.ops import Quantized
+from ...types import Row
 from ..device import has_gpu
 from ..model_runner import Logits, ModelRunner
 from ..packing import NARROW, balance
 from . import thread_pool
-from .blas import OpenBlas, openblas
-from .ops import FEW_TOKENS, RUN, TILE_OUTPUTS, TILED_TOKENS, CpuOps
+from .blas import OpenBlas, redirect_mlx
+from .ops import CpuOps
+from .products import ONE_RUN
 
-_KEPT_BLOCK = 31 * 2**20  # bytes; glibc's limit is 32 MiB
+_FEW_TOKENS = 160  # of a wide model. With more, what lies between the products is worth sharing too
+_FEWEST_TOKENS = 128  # for a core to take rows of its own, and so read all the weights itself
 _FEWEST_VALUES = 40_000  # of a narrow model's states, for a core to be worth waking
-_FEWEST_TOKENS = 200  # of a wide model's, or each core would spend its time reading all the weights
 
 
-def prepare_cpu() -> OpenBlas | None:
-    """The BLAS, where this path applies. It is written with Python's operators, which would go to a GPU."""
-    if blas := openblas():
-        # Once glibc has freed a block this large, it keeps smaller ones for reuse. Until then it gives each
-        # of NumPy's temporaries back to the kernel, which zeroes its pages again for the next.
-        np.empty(_KEPT_BLOCK, np.uint8)
-    return None if has_gpu() else blas
+def prepare_cpu() -> bool:
+    """Whether training can use `CpuGradientOps`, whose Python operators a GPU would take over."""
+    return redirect_mlx() and not has_gpu()
 
 
 @dataclass
-class WholeTiles(Sizes):
-    width: int
+class InNumpy(Sizes):
+    small_kernels: bool
 
     def items(self, count: int) -> int:
-        """The no-copy kernels take 16 tokens at a time, and are slow at a remainder of more than a few."""
-        if count > FEW_TOKENS:
-            return count + -count % RUN * (count <= TILED_TOKENS and self.width % TILE_OUTPUTS[0] == 0)
-        return count + -count % 16 if count % 16 > 4 else count
+        """The small kernels take 16 tokens at a time, and are slow at a remainder of more than a few."""
+        if self.small_kernels and (count > ONE_RUN or count % 16 > 4):
+            return count + -count % 16
+        return count
+
+    def array(self, values: np.ndarray) -> np.ndarray:
+        return values
 
 
 @dataclass(eq=False)
 class CpuRunner(ModelRunner):
+    """`model` keeps MLX's weights and operations. Each pass runs a copy that sees them through NumPy."""
+
     blas: OpenBlas
 
+    def __post_init__(self) -> None:
+        self._weights = {name: _view(weight) for name, weight in self.model.weights.items()}
+
     def evaluate(self, rows: Sequence[Row]) -> list[tuple[Sequence[Row], Logits]]:
-        lengths, width = [len(row.ids) for row in rows], self.model.config.width
-        enough = _FEWEST_TOKENS if width > NARROW else _FEWEST_VALUES // width
-        cores = self.blas.threads if width > NARROW else min(self.blas.threads, 1 + sum(lengths) // enough)
+        lengths, width, cores = [len(row.ids) for row in rows], self.model.config.width, self.blas.threads
+        if width <= NARROW:
+            cores = min(cores, 1 + sum(lengths) * width // _FEWEST_VALUES)
+        elif sum(lengths) <= _FEW_TOKENS:
+            return [self._pass(rows, CpuOps(self.blas, blas_threads=cores))]
         shards = [[rows[index] for index in shard] for shard in balance(lengths, cores)]
-        with self.blas.single(), thread_pool.pinned(cores):
-            if len(shards) == 1 or (width > NARROW and sum(lengths) < enough * cores):
-                return self._on(cores, rows)
-            return [done for [done] in thread_pool.each(partial(self._on, 1), shards)]
+        with self.blas.single():
+            if len(shards) == 1 or (width > NARROW and sum(lengths) < _FEWEST_TOKENS * cores):
+                return [self._pass(rows, CpuOps(self.blas, cores))]
+            return thread_pool.each(lambda shard: self._pass(shard, CpuOps(self.blas)), shards)
 
-    def _on(self, cores: int, rows: Sequence[Row]) -> list[tuple[Sequence[Row], Logits]]:
-        model = replace(self.model, ops=CpuOps(cores, self._tiles))
-        return ModelRunner.evaluate(replace(self, model=model), rows)
+    def _pass(self, rows: Sequence[Row], ops: CpuOps) -> tuple[Sequence[Row], Logits]:
+        batch = Batch.of([[row] for row in rows], self.model.config, InNumpy(self.blas.small_kernels))
+        model = replace(self.model, weights=self._weights, ops=ops)
+        return rows, model(self.embeddings.rows(batch.ids), batch)
 
-    def summed_states(self, rows: Sequence[Ids]) -> np.ndarray:
-        with self.blas.single(), thread_pool.pinned(self.blas.threads):
-            return super().summed_states(rows)
 
-    def batch(self, groups: Sequence[Sequence[Row]]) -> Batch:
-        return Batch.of(
-            groups, self.model.config, WholeTiles(self.model.config.width) if self._tiles else Sizes()
-        )
-
-    @property
-    def _tiles(self) -> bool:
-        return self.blas.small_kernels and self.model.config.width > NARROW
+def _view(weight: Any) -> Any:
+    return Quantized(*map(_view, weight)) if isinstance(weight, Quantized) else np.asarray(weight)
