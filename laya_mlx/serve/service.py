@@ -41,6 +41,8 @@ class Service:
         self._light, self._heavy = ThreadPoolExecutor(2, "laya-light"), ThreadPoolExecutor(1, "laya-heavy")
         # Parsing JSON holds the GIL. The loop hands over large bodies one by one, and catches up in between.
         self._parsing = asyncio.Lock()
+        # A few large requests keep the engine busy. The others wait before their rows take any memory.
+        self._running = asyncio.Semaphore(4)
         self._retry: asyncio.Future | None = None
         self.metrics.in_flight.set_function(lambda: self.budgets.places.used)
         self.metrics.ready.set_function(lambda: self.models is not None and not self.fault())
@@ -72,7 +74,12 @@ class Service:
         steps = self._steps(call, models, claim, request.state.id)
         small = work < _SMALL and len(call.states) * len(call.questions) <= _FEW_ANSWERS
         on_loop = small and not self.log  # the log waits for the disk
-        response = await _while_connected(request, arun(steps, on_loop, self._pool(work)))
+
+        async def run() -> Response:
+            async with self._running if work >= _LARGE else nullcontext():
+                return await arun(steps, on_loop, self._pool(work))
+
+        response = await _while_connected(request, run())
         claim.release(self.budgets.places)  # the rest stands for the reply, until that has left
         return response
 
