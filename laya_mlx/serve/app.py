@@ -1,21 +1,20 @@
-"""The routes, and their OpenAPI description."""
+"""The routes. Each hands its request to the service, or formats what the service knows."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
-from pydantic.json_schema import models_json_schema
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
 from .. import __version__
 from ..errors import BusyError
-from . import openai_api, playground, protocols, wire
-from .middleware import OPEN, App
+from . import openai_api, openapi, playground, protocols, wire
+from .middleware import App
+from .openapi import Endpoint
 from .protocols import SIDECAR
 from .replies import HOOK_PATH, OPENAI_PATH, SIDECAR_PATH, Refusal, reply
 from .service import Service
@@ -111,60 +110,24 @@ async def metrics(request: Request) -> Response:
     return Response(generate_latest(request.app.service.metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
 
-class Endpoint(NamedTuple):
-    """A POST route has the shapes of its body, its reply and its errors. A GET route has none."""
-
-    path: str
-    handler: Callable[[Request], Awaitable[Response]]
-    asked: Any = None
-    answered: Any = None
-    failed: Any = None
-
-
 ENDPOINTS = [
-    Endpoint("/v1/systemone", system_one, wire.AskOne, wire.Answered, wire.Failed),
-    Endpoint("/v1/systemone/batch", system_one_batch, wire.AskMany, wire.AnsweredMany, wire.Failed),
-    Endpoint(OPENAI_PATH, decisions, wire.AskDecisions, wire.Decided, wire.DecisionsFailed),
-    Endpoint("/v1/gate", gate, wire.AskGate, wire.Gated, wire.Failed),
-    Endpoint(HOOK_PATH, hook, wire.ToolUse, wire.HookReply),
-    Endpoint("/v1/route", route, wire.AskRoute, wire.Routed, wire.Failed),
-    Endpoint(SIDECAR_PATH, predict, wire.AskOne, wire.Answered, wire.SidecarFailed),
+    Endpoint("/v1/systemone", system_one, wire.AskOne, openapi.Answered, openapi.Failed),
+    Endpoint("/v1/systemone/batch", system_one_batch, wire.AskMany, openapi.AnsweredMany, openapi.Failed),
+    Endpoint(OPENAI_PATH, decisions, openai_api.AskDecisions, openapi.Decided, openapi.DecisionsFailed),
+    Endpoint("/v1/gate", gate, wire.AskGate, openapi.Gated, openapi.Failed),
+    Endpoint(HOOK_PATH, hook, openapi.ToolUse, openapi.HookReply),
+    Endpoint("/v1/route", route, wire.AskRoute, openapi.Routed, openapi.Failed),
+    Endpoint(SIDECAR_PATH, predict, wire.AskOne, openapi.Answered, openapi.SidecarFailed),
     Endpoint("/v1/models", list_models),
     Endpoint("/health", health),
     Endpoint("/metrics", metrics),
 ]
 
 
-async def openapi(request: Request) -> Response:
-    shapes = {(shape, "validation"): None for one in ENDPOINTS for shape in one[2:] if shape}
-    refs, schemas = models_json_schema(list(shapes), ref_template="#/components/schemas/{model}")  # type: ignore[arg-type]
-
-    def content(shape: Any) -> dict[str, Any]:
-        return {"content": {"application/json": {"schema": refs[shape, "validation"]}}} if shape else {}
-
-    paths, settings = {}, request.app.service.settings
-    for path, handler, asked, answered, failed in ENDPOINTS:
-        responses = {"200": {"description": "Success", **content(answered)}}
-        operation: dict[str, Any] = {"operationId": handler.__name__, "description": handler.__doc__}
-        if failed:
-            responses |= dict.fromkeys(("4XX", "503"), {"description": "Refused", **content(failed)})
-        if asked:
-            operation["requestBody"] = {"required": True, **content(asked)}
-        if settings.api_key and path not in OPEN:
-            operation["security"] = [{"key": []}]
-        paths[path] = {"post" if asked else "get": operation | {"responses": responses}}
-    key = {"type": "http", "scheme": "bearer"}
-    return reply(
-        {
-            "openapi": "3.1.0",
-            "info": {"title": "laya-mlx", "version": __version__},
-            "servers": [{"url": request.scope["root_path"] or "/"}],
-            "paths": paths,
-            "components": {"schemas": schemas["$defs"], "securitySchemes": {"key": key}},
-        }
-    )
+async def describe(request: Request) -> Response:
+    return reply(openapi.describe(ENDPOINTS, request.app.service.settings))
 
 
 def create_app(service: Service) -> App:
     routes = [Route(one.path, one.handler, methods=["POST" if one.asked else "GET"]) for one in ENDPOINTS]
-    return App(service, [*routes, Route("/openapi.json", openapi), *playground.routes])
+    return App(service, [*routes, Route("/openapi.json", describe), *playground.routes])

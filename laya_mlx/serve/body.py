@@ -21,7 +21,8 @@ if sys.version_info >= (3, 14):
 else:
     from backports import zstd
 
-MAX_VALUES = 2**17  # or one for each 16 bytes of a larger --max-body
+MAX_VALUES = 2**17  # unless --max-body is raised
+_VALUE_BYTES = 16  # the least that a JSON value counts for
 _ZSTD_WINDOW: dict[int, int] = {zstd.DecompressionParameter.window_log_max: 23}  # 8 MiB: HTTP's limit
 _READERS = {
     "identity": lambda file: file,
@@ -57,23 +58,20 @@ def inflate(data: bytes, encoding: str, most: int) -> bytes:
         raise InputError(f"the body is not valid {encoding}") from None
 
 
-def parse(data: bytes, limit: int) -> Any:
-    """The values are counted first, because each takes some twenty times more memory than its text."""
+def parse(data: bytes, limit: int, hold: Callable[[int], None]) -> Any:
+    """The values are counted first, because a short one takes far more memory than its text."""
     _check_size(len(data), limit)
     text = decode(data, "the body")
-    if len(text) > (most := max(MAX_VALUES, limit // 16)) and _count_values(text) > most:
+    outside_strings = "".join(text.replace("\\\\", "").replace('\\"', "").split('"')[::2])
+    if (values := sum(map(outside_strings.count, ",[{"))) > (most := max(MAX_VALUES, limit // _VALUE_BYTES)):
         raise TooLongError(f"the body has over {most:,} JSON values; send fewer, or send them as text")
+    hold(min(limit, max(len(data), values * _VALUE_BYTES)))
     try:
         return parse_json(text, "the body")
     except InputError as error:
         if isinstance(error.__context__, json.JSONDecodeError | RecursionError):
             raise
         raise InputError(_repeated(text)) from None
-
-
-def _count_values(text: str) -> int:
-    outside_strings = "".join(text.replace("\\\\", "").replace('\\"', "").split('"')[::2])
-    return sum(map(outside_strings.count, ",[{"))
 
 
 def _repeated(text: str) -> str:

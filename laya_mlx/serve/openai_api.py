@@ -2,13 +2,16 @@
 
 import json
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
+
+from pydantic import BaseModel, Field, StrictBool, StrictStr
+from pydantic_core import ErrorDetails
 
 from ..decisions import jev
 from ..errors import InputError
 from ..files import parse_json
 from ..options import Options
-from ..questions import Questions, State
+from ..questions import MAX_QUESTIONS, Questions, State
 from . import wire
 from .models import Models
 from .protocols import Call, given_or_own
@@ -17,6 +20,55 @@ from .settings import Settings
 
 Place = tuple[str | int, ...]  # where a value is in the body
 _NOT_MARKS = ("x_confidence", "x_answer_confidence", "x_action")  # figures that every answer has
+
+
+TextOrParts = Annotated[str | list[dict[str, Any]], wire.or_say("text, or a list of objects")]
+
+
+class _Question(BaseModel):
+    name: str | None = None
+    instructions: TextOrParts
+
+
+class DecisionValue(BaseModel):
+    value: Annotated[StrictStr | StrictBool, wire.or_say("a string or a boolean")]
+    description: str | None = None
+
+
+class DecisionLevel(BaseModel):
+    label: str
+    description: str | None = None
+
+
+class DecisionPredicate(_Question):
+    type: Literal["predicate"]
+
+
+class DecisionChoice(_Question):
+    type: Literal["choice"]
+    choices: list[DecisionValue] = Field(min_length=1, fail_fast=True)
+
+
+class DecisionScore(_Question):
+    type: Literal["score"]
+    levels: list[DecisionLevel] = Field(min_length=1, fail_fast=True)
+
+
+DecisionQuestion = Annotated[DecisionPredicate | DecisionChoice | DecisionScore, Field(discriminator="type")]
+
+
+class AskDecisions(wire.Body):
+    """A request of OpenAI's Decisions API."""
+
+    input: TextOrParts
+    questions: list[DecisionQuestion] | None = Field(None, min_length=1, max_length=MAX_QUESTIONS)
+
+    @staticmethod
+    def _problem(error: ErrorDetails, body: dict[str, Any]) -> dict[str, Any]:
+        place = error["loc"]
+        if place[0] == "questions":
+            place = (*place[:2], *place[3:])  # without the type, which pydantic counts as a level
+        return {"loc": ["body", *place], "msg": error["msg"], "type": error["type"]}
 
 
 class Asked(NamedTuple):
@@ -28,7 +80,7 @@ class Asked(NamedTuple):
 
 
 def decisions(body: Any, models: Models, settings: Settings) -> Call:
-    ask = wire.AskDecisions.check(body)
+    ask = AskDecisions.check(body)
     options = Options(model=models.pick(ask.model))
     if ask.questions:
         own = models.own_questions(options.model) or {}
@@ -107,7 +159,7 @@ def _part(part: Any, place: Place) -> Any:
     raise _invalid(place, "it must be a whole input_text, output_text, refusal or input_json part")
 
 
-def _asked(given: wire.DecisionQuestion, place: Place, own: Questions) -> Asked:
+def _asked(given: DecisionQuestion, place: Place, own: Questions) -> Asked:
     """Where the instructions are those of a model's `own` question, its descriptions are filled in."""
     kind = "noul" if given.type == "predicate" else given.type
     question = {"type": kind, "instructions": _content(given.instructions, (*place, "instructions"))}
@@ -135,7 +187,7 @@ def _asked(given: wire.DecisionQuestion, place: Place, own: Questions) -> Asked:
     return Asked(given.name, jev.complete(question | {"criteria": criteria}), values)
 
 
-def _level(level: wire.DecisionLevel, position: int) -> str:
+def _level(level: DecisionLevel, position: int) -> str:
     """The prompt numbers the levels already, so a label that is only that number is left out."""
     if not level.description:
         return level.label

@@ -5,6 +5,7 @@ from collections.abc import Awaitable
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 
 from starlette.requests import ClientDisconnect, Request
@@ -98,16 +99,14 @@ class Service:
         """The call that a request makes, and its work in characters."""
         budgets, claim = self.budgets, request.state.claim
         budgets.places.check(0, 1)
-        data = await body.receive(
-            request, limit, self.settings.upload_seconds, lambda size: claim.hold(budgets.bodies, size)
-        )
+        hold = partial(claim.hold, budgets.bodies)
+        data = await body.receive(request, limit, self.settings.upload_seconds, hold)
         claim.hold(budgets.places, 1)  # only now, so that a stalled upload holds just the bytes that it sent
         encoding = request.headers.get("content-encoding", "identity").lower()
 
         def parse() -> tuple[Call, int]:
-            inflated = body.inflate(data, encoding, limit + 1)
-            claim.hold(budgets.bodies, min(len(inflated), limit))
-            call = protocol(body.parse(inflated, limit), models, self.settings)
+            value = body.parse(body.inflate(data, encoding, limit + 1), limit, hold)
+            call = protocol(value, models, self.settings)
             claim.hold(budgets.work, work := self._work(call))
             return call, work
 

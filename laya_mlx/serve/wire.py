@@ -1,10 +1,10 @@
-"""The shapes of requests and responses, which also make the OpenAPI description."""
+"""The shapes of requests, and what to tell a caller whose request has another."""
 
 import json
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictStr, ValidationError, WrapValidator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, WrapValidator
 from pydantic_core import ErrorDetails, PydanticCustomError
 
 from ..decisions import jev
@@ -21,7 +21,7 @@ _CONTENTS = {
 }
 
 
-def _or_say(message: str) -> WrapValidator:
+def or_say(message: str) -> WrapValidator:
     """One plain message for a union, in place of one for each of its branches."""
 
     def validate(value: Any, handler: Callable[[Any], Any]) -> Any:
@@ -33,7 +33,7 @@ def _or_say(message: str) -> WrapValidator:
     return WrapValidator(validate)
 
 
-Text = Annotated[str | dict[str, Any] | list[Any], _or_say("a string, an object or an array")]
+Text = Annotated[str | dict[str, Any] | list[Any], or_say("a string, an object or an array")]
 
 
 class _Question(BaseModel):
@@ -44,7 +44,7 @@ class _Question(BaseModel):
 class Choice(_Question):
     type: Literal["choice"]
     criteria: Annotated[
-        dict[str, Text | None] | list[str], _or_say("a map of labels to descriptions, or a list of labels")
+        dict[str, Text | None] | list[str], or_say("a map of labels to descriptions, or a list of labels")
     ]
 
 
@@ -170,140 +170,6 @@ class AskMany(Ask):
 class AskGate(AskOne):
     require: Annotated[
         dict[str, Any] | list[str],
-        _or_say('a map of question ids to allowed answers, as in {"toxic": false}'),
+        or_say('a map of question ids to allowed answers, as in {"toxic": false}'),
     ]
-    risk: Annotated[str | list[float], _or_say("low, medium, high or two thresholds")] = "medium"
-
-
-class ToolUse(BaseModel):
-    """Only a description: `guard.hook` reads the body."""
-
-    hook_event_name: str
-    tool_name: str
-    tool_input: Any
-
-
-TextOrParts = Annotated[str | list[dict[str, Any]], _or_say("text, or a list of objects")]
-
-
-class _DecisionQuestion(BaseModel):
-    name: str | None = None
-    instructions: TextOrParts
-
-
-class DecisionValue(BaseModel):
-    value: Annotated[StrictStr | StrictBool, _or_say("a string or a boolean")]
-    description: str | None = None
-
-
-class DecisionLevel(BaseModel):
-    label: str
-    description: str | None = None
-
-
-class DecisionPredicate(_DecisionQuestion):
-    type: Literal["predicate"]
-
-
-class DecisionChoice(_DecisionQuestion):
-    type: Literal["choice"]
-    choices: list[DecisionValue] = Field(min_length=1, fail_fast=True)
-
-
-class DecisionScore(_DecisionQuestion):
-    type: Literal["score"]
-    levels: list[DecisionLevel] = Field(min_length=1, fail_fast=True)
-
-
-DecisionQuestion = Annotated[DecisionPredicate | DecisionChoice | DecisionScore, Field(discriminator="type")]
-
-
-class AskDecisions(Body):
-    """A request of OpenAI's Decisions API."""
-
-    input: TextOrParts
-    questions: list[DecisionQuestion] | None = Field(None, min_length=1, max_length=MAX_QUESTIONS)
-
-    @staticmethod
-    def _problem(error: ErrorDetails, body: dict[str, Any]) -> dict[str, Any]:
-        place = error["loc"]
-        if place[0] == "questions":
-            place = (*place[:2], *place[3:])  # without the type, which pydantic counts as a level
-        return {"loc": ["body", *place], "msg": error["msg"], "type": error["type"]}
-
-
-class Tokens(BaseModel):
-    input_tokens: int
-    output_tokens: int
-
-
-class Answer(BaseModel):
-    type: Literal["choice", "score", "noul"]
-    choice: str | None = None
-    score: float | None = None
-    noul: float | None = Field(None, ge=0, le=1)
-    legend: dict[str, str] | None = None
-    probabilities: dict[str, float] | None = None
-    confidence: float | None = Field(None, ge=0, le=1)
-
-
-class Answered(BaseModel):
-    model: str
-    answers: dict[str, Answer]
-    usage: Tokens
-
-
-class AnsweredMany(BaseModel):
-    results: list[Answered]
-    total_usage: Tokens
-
-
-class Decided(BaseModel):
-    model: str
-    answers: list[dict[str, Any]]
-    usage: Tokens
-
-
-class Gated(BaseModel):
-    action: Literal["act", "review", "escalate"]
-    question: str
-    probability: float
-    reason: str
-    part: str | None
-    model: str
-    digest: str
-
-
-class HookReply(BaseModel):
-    hookSpecificOutput: dict[str, str] | None = None
-
-
-class Routed(BaseModel):
-    model: str
-    repo: str
-    reason: str
-    workflow: str | None
-    detection: dict[str, Any] | None
-
-
-class Problem(BaseModel):
-    loc: list[str | int]
-    msg: str
-    type: str
-
-
-class Reason(BaseModel):
-    error_type: str
-    message: str
-
-
-class Failed(BaseModel):
-    detail: Reason | list[Problem]
-
-
-class SidecarFailed(BaseModel):
-    error: str
-
-
-class DecisionsFailed(BaseModel):
-    error: dict[str, str | None]
+    risk: Annotated[str | list[float], or_say("low, medium, high or two thresholds")] = "medium"
