@@ -88,12 +88,3 @@ def _is_one_text(state: Any) -> bool:
     while isinstance(state, dict | list | tuple) and len(state) == 1:
         [state] = state.values() if isinstance(state, dict) else state
     return isinstance(state, str)
-
-
-def labelled_by(
-    teacher: Agent, examples: Sequence[Example], questions: Questions, workspace: Any
-) -> list[Example]:
-    """Goes once `fit` uses `fill_blanks`."""
-    run = Run(workspace.folder.with_suffix(""))
-    run.resume({INPUTS: workspace.stamp["run"]})
-    return fill_blanks(teacher, examples, questions, run)
