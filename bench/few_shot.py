@@ -1,190 +1,162 @@
-"""Race `fit` against the other ways to learn from few examples, on the same rows and the same encoder."""
+"""How accurate `fit` is from few examples or none, beside sentence-transformers and TF-IDF."""
 
-import csv
-import json
 import os
-import random
-import statistics
 import tempfile
-import time
-from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import click
 import numpy as np
 
 import laya_mlx
 from laya_mlx.data.labelled import Example
+from laya_mlx.engine.model_runner import ModelRunner
+from laya_mlx.evaluation import metrics
 from laya_mlx.evaluation.robustness import in_letter, signed
-from laya_mlx.training.fit.encoders import FAST
+from laya_mlx.pipeline.answers import answer_probabilities
+from laya_mlx.pipeline.state_format import StateFormat
+from laya_mlx.training.fit.encoders import CROSS_ENCODER, FAST
+from laya_mlx.types import Output, Row
 from parity.report import describe, machine, table
 
-from .few_shot_methods import METHODS, Settings
+from . import few_shot_peers as peers
+from .few_shot_tasks import INTENTS, TASKS, Task, column, draw, labels, open_task, sample
 
-Rows = list[tuple[str, Any]]
-_TESTS = {"banking77": "test-half.csv", "clinc150": "test.csv", "nlupp": "test.jsonl"}
-TASKS = [f"{name}-{size}" for name in ("banking77", "clinc150") for size in ("5", "10", "all")]
-TASKS += ["nlupp-300", "nlupp-all"]
-
-
-def read(path: Path) -> Rows:
-    with path.open(encoding="utf-8", newline="") as file:
-        if path.suffix == ".jsonl":
-            return [(row["text"], row["intents"]) for row in map(json.loads, file)]
-        return [(row[0], row[-1]) for row in list(csv.reader(file))[1:]]
+EXAMPLES = {"banking77": 10, "clinc150": 10, "sick": 100, "boolq": 100, "nlupp": 300}  # of a label; others 8
+KNOWN_ROWS: dict[Any, Output] = {}
 
 
-def sample(rows: list[Any], count: int | None) -> list[Any]:
-    return random.Random(0).sample(rows, count) if count and count < len(rows) else rows
+@contextmanager
+def each_row_once() -> Iterator[None]:
+    """The encoder is frozen, so a row's output serves every draw. All else runs as it does for a user."""
+    run = ModelRunner.__call__
+
+    def remembering(runner: ModelRunner, rows: Sequence[Row]) -> list[Output]:
+        config = runner.model.config
+        encoder = config.layers, config.width, config.vocab, config.classes
+        if new := [row for row in rows if (encoder, row) not in KNOWN_ROWS]:
+            KNOWN_ROWS.update(zip(((encoder, row) for row in new), run(runner, new), strict=True))
+        return [KNOWN_ROWS[encoder, row] for row in rows]
+
+    with patch.object(ModelRunner, "__call__", remembering):
+        yield
 
 
-def rows_of(data: Path, task: str) -> tuple[Rows, Rows]:
-    name, size = task.split("-")
-    if name == "nlupp":
-        train = sample(read(data / name / "train.jsonl"), None if size == "all" else int(size))
-    else:
-        train = read(data / name / ("train.csv" if size == "all" else f"train-{size}.csv"))
-    return train, read(data / name / _TESTS[name])
+def score(p: np.ndarray, wanted: np.ndarray, pairs: bool) -> float:
+    """Accuracy; for pairs, AUC; for several nouls, their pooled F1. `p` is [rows, questions, labels]."""
+    said = p.argmax(-1)
+    if wanted.shape[1] > 1:
+        return 2 * (said & wanted).sum() / (said.sum() + wanted.sum())
+    if pairs:
+        gaps = p[wanted[:, 0] == 1, 0, 1][:, None] - p[wanted[:, 0] == 0, 0, 1]
+        return float((np.sign(gaps).mean() + 1) / 2)
+    return float((said == wanted).mean())
 
 
-def score(said: list[Any], wanted: list[Any]) -> str:
-    """Accuracy; for several labels, F1 pooled and then averaged over the labels, which weighs rare ones."""
-    if isinstance(wanted[0], str):
-        return f"{np.mean(np.array(said) == np.array(wanted)):.1%}"
-    tags = sorted({tag for row in wanted + said for tag in row})
-    a, b = (np.array([[tag in row for tag in tags] for row in rows]) for rows in (said, wanted))
-    hits, both, present = (a & b).sum(0), a.sum(0) + b.sum(0), b.any(0)
-    return f"F1 {2 * hits.sum() / both.sum():.3f}, mean {np.mean(2 * hits[present] / both[present]):.3f}"
+def ask(
+    agent: laya_mlx.Agent, states: list[Any], **keywords: Any
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The probabilities, and which states were out of scope, and which were answered early."""
+    answers = [
+        [*one["answers"].values()] for one in agent.predict_batch(states, agent.questions or {}, **keywords)
+    ]
+    p = np.array([[[*answer_probabilities(one).values()] for one in own] for own in answers])
+    out_of_scope, early = (np.array([mark in own[0] for own in answers]) for mark in ("out_of_scope", "head"))
+    return p, out_of_scope, early
 
 
-def timed(work: Callable[..., Any], *given: Any, **keywords: Any) -> tuple[Any, float]:
-    began = time.perf_counter()
-    return work(*given, **keywords), time.perf_counter() - began
-
-
-def race(method: str, settings: Settings, train: Rows, test: Rows) -> list[str]:
-    """Fitting includes loading the encoder, and not importing the library."""
-    os.dup2(2, 1)  # whatever a library prints stays out of the table
-    try:
-        fit = METHODS[method](settings)
-        predict, fitting = timed(fit, *map(list, zip(*train, strict=True)))
-    except (ImportError, OSError) as error:  # a library or a model that is not to be had
-        return [f"not run: {' '.join(str(error).split())[:60]}", "", "", ""]
-    texts, wanted = map(list, zip(*test, strict=True))
-    one = statistics.median(timed(predict, [text])[1] for text in sample(texts, 100))
-    said, seconds = timed(predict, texts)
-    return [score(said, wanted), f"{fitting:,.1f}", f"{1000 * one:.1f}", f"{len(texts) / seconds:,.0f}"]
-
-
-def fitted(rows: Rows, encoder: str, questions: int = 1) -> tuple[laya_mlx.Agent, float]:
-    """One question is the rows' own label; more are nouls, each on one of its values."""
-    labels = sorted({label for _, label in rows})
-    asked: dict[str, Any] = {
-        one: {"type": "noul", "instructions": f"Is it {one}?"} for one in labels[:questions]
-    }
-    examples = [Example(text, {key: np.eye(2)[int(key == label)] for key in asked}) for text, label in rows]
-    if questions == 1:
-        asked = {"intent": {"type": "choice", "instructions": "Which intent?", "criteria": labels}}
-        each = dict(zip(labels, np.eye(len(labels)), strict=True))
-        examples = [Example(text, {"intent": each[label]}) for text, label in rows]
+def one_draw(
+    name: str, task: Task, train: list[Example], test: list[Example], with_peers: bool, **keywords: Any
+) -> tuple[laya_mlx.Agent | None, dict[str, Any]]:
+    states, wanted = [one.state for one in test], labels(test)
+    pairs, agent = isinstance(states[0], dict), None
+    found: dict[str, Any] = {"encoder": "not learned"}
     with tempfile.TemporaryDirectory() as work:
-        _, seconds = timed(laya_mlx.fit, examples, Path(work) / "model", questions=asked, model=encoder)
-        return laya_mlx.load(Path(work) / "model"), seconds
+        try:
+            multilingual = name == "topics-from-en" and not keywords["model"]
+            report = laya_mlx.fit(
+                train, f"{work}/m", questions=task.questions, multilingual=multilingual, **keywords
+            )
+            agent, found["encoder"] = laya_mlx.load(f"{work}/m"), report["encoder"]
+        except laya_mlx.NotLearnedError as error:
+            click.echo(error, err=True)
+    if agent:
+        p, out_of_scope, early = ask(agent, states)
+        found |= {"fit": score(p, wanted, pairs), "out of scope": out_of_scope.mean(), "early": early.mean()}
+        found["encoder only"] = score(ask(agent, states, early=False)[0], wanted, pairs)
+        right = (p.argmax(-1) == wanted).ravel()
+        found["calibration error"] = metrics.calibration_error(metrics.reliability(p.max(-1).ravel(), right))
+    if with_peers and train and train[0].targets:
+        texts, asked = ([StateFormat.TEXT.text(one.state) for one in rows] for rows in (train, test))
+        encoder = found["encoder"] if agent and found["encoder"] != CROSS_ENCODER else FAST
+        for peer, encode in (
+            ("embeddings", peers.sentence_transformer(encoder)),
+            ("tf-idf", peers.tf_idf(texts)),
+        ):
+            found[peer] = score(peers.Regression(encode(texts), labels(train))(encode(asked)), wanted, pairs)
+    return agent, found
 
 
-def robustness(data: Path, task: str, encoder: str, most: int | None) -> Iterator[list[str]]:
-    train, test = rows_of(data, task)
-    agent, test = fitted(train, encoder)[0], sample(test, most)
-    forms: dict[str, Callable[[str, int], str]] = {
-        "plain": lambda text, _: text,
-        "signed": signed,
-        "in a letter": in_letter,
-    }
-    cases = {
-        name: [(form(text, at), label) for at, (text, label) in enumerate(test)]
-        for name, form in forms.items()
-    }
-    cases["out of scope"] = sample(read(data / "clinc150/out-of-scope-test-half.csv"), most)
-    for name, rows in cases.items():
-        texts, wanted = map(list, zip(*rows, strict=True))
-        answers = [one["answers"]["intent"] for one in agent.predict_batch(texts, agent.questions or {})]
-        accuracy = score([one["choice"] for one in answers], wanted) if name in forms else ""
-        yield [task, name, accuracy, f"{np.mean(['out_of_scope' in one for one in answers]):.1%}"]
-
-
-def fifty_questions(data: Path, encoder: str) -> Iterator[list[str]]:
-    train, test = rows_of(data, "banking77-10")
-    agent, texts = fitted(train, encoder, 50)[0], sample([text for text, _ in test], 200)
-    fifty = agent.questions or {}
-    both = dict(list(fifty.items())[:1]), fifty
-    for name, calls in ("one text", [[text] for text in texts]), ("200 texts", [texts] * 5):
-        seconds = np.median(
-            [[timed(agent.predict_batch, call, asked)[1] for asked in both] for call in calls], 0
-        )
-        yield [name, *(f"{1000 * one:,.1f}" for one in seconds), f"{seconds[1] / seconds[0]:.2f}"]
-
-
-def growth(data: Path, encoder: str, sizes: tuple[int, ...]) -> Iterator[list[str]]:
-    """Banking77's rows, each with a number of its own so that none is a copy."""
-    rows = read(data / "banking77/train.csv")
-    for size in sizes:
-        drawn = random.Random(0).choices(rows, k=size)
-        seconds = fitted([(f"{text} #{at}", label) for at, (text, label) in enumerate(drawn)], encoder)[1]
-        yield [f"{size:,}", f"{seconds:,.1f}", f"{1000 * seconds / size:.1f}"]
+def robustness(agent: laya_mlx.Agent, test: list[Example], strangers: list[str]) -> Iterator[list[str]]:
+    for name, form in ("plain", lambda text, _: text), ("signed", signed), ("in a letter", in_letter):
+        p, out_of_scope, _ = ask(agent, [form(one.state, at) for at, one in enumerate(test)])
+        yield [name, f"{score(p, labels(test), False):.1%}", f"{out_of_scope.mean():.1%}"]
+    for name, early in ("out of scope", True), ("out of scope, encoder only", False):
+        yield [name, "", f"{ask(agent, strangers, early=early)[1].mean():.1%}"]
 
 
 @click.command()
 @click.argument("data", type=click.Path(exists=True, file_okay=False, path_type=Path))
-@click.option("--task", "tasks", multiple=True, type=click.Choice(TASKS), help="[default: banking77-10]")
-@click.option("--method", "methods", multiple=True, type=click.Choice(list(METHODS)), help="[default: all]")
-@click.option("--encoder", default=FAST, show_default=True)
-@click.option("--static", default="minishlab/potion-base-8M", show_default=True, help="model2vec's model.")
-@click.option("--setfit-steps", default=100, show_default=True, help="A bound; -1 is its own default.")
+@click.option("--task", "tasks", multiple=True, type=click.Choice(TASKS), help="[default: all]")
+@click.option("--examples", type=click.IntRange(0), help="Of each label.  [default: 8; 10 for intents]")
+@click.option("--unlabelled", default=0, help="With --examples 0, give `fit` this many texts with no labels.")
+@click.option("--draws", default=5, show_default=True, type=click.IntRange(1))
+@click.option("--model", help="The encoder.  [default: the one that `fit` chooses]")
+@click.option("--peers/--no-peers", "with_peers", default=True)
+@click.option("--held-out", is_flag=True, help="Score the rest of the training file. Use this to tune.")
 @click.option("--test-rows", type=click.IntRange(1), help="Score a sample of this many.")
-@click.option("--robust", is_flag=True, help="Also try signatures, letters and out-of-scope queries.")
-@click.option("--fifty", is_flag=True, help="Also time fifty questions against one.")
-@click.option(
-    "--rows", "sizes", multiple=True, type=click.IntRange(100), help="Also time a fit of this size."
-)
+@click.option("--robust", is_flag=True, help="For intents, also try signatures, letters and other subjects.")
 def main(
     data: Path,
     tasks: tuple[str, ...],
-    methods: tuple[str, ...],
+    examples: int | None,
+    unlabelled: int,
+    draws: int,
+    held_out: bool,
     test_rows: int | None,
     robust: bool,
-    fifty: bool,
-    sizes: tuple[int, ...],
-    **given: Any,
+    **keywords: Any,
 ) -> None:
-    """DATA holds banking77/, clinc150/ and nlupp/, as docs/fit.md describes. Repeat a flag for more."""
+    """DATA is laid out as docs/fit-method.md describes. Each figure is the mean over the draws."""
     os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
-    settings, tasks, results = Settings(**given), tasks or ("banking77-10",), []
-    for task in tasks:
-        train, test = rows_of(data, task)
-        for method in methods or METHODS:
-            with ProcessPoolExecutor(1, get_context("spawn")) as alone:  # thread pools slow each other
-                found = alone.submit(race, method, settings, train, sample(test, test_rows)).result()
-            results.append(
-                [task, f"setfit, {settings.setfit_steps} steps" if method == "setfit" else method, *found]
-            )
-            click.echo("  ".join(results[-1]), err=True)
-    click.echo(table(["task", "method", "score", "fit, s", "one text, ms", "texts/s"], results))
-    if robust:
-        lines = [
-            one
-            for task in tasks
-            if "nlupp" not in task
-            for one in robustness(data, task, settings.encoder, test_rows)
-        ]
-        click.echo("\n" + table(["task", "texts", "accuracy", "flagged out of scope"], lines))
-    if fifty:
-        lines = list(fifty_questions(data, settings.encoder))
-        click.echo("\n" + table(["call", "one question, ms", "fifty, ms", "ratio"], lines))
-    if sizes:
-        click.echo("\n" + table(["rows", "fit, s", "ms a row"], list(growth(data, settings.encoder, sizes))))
+    names = ["fit", "encoder only", "embeddings", "tf-idf", "early", "out of scope", "calibration error"]
+    lines, robust_lines = [], []
+    for name in tasks or TASKS:
+        task, found, each = open_task(data, name), [], EXAMPLES.get(name, 8) if examples is None else examples
+        with each_row_once():
+            for seed in range(draws if each else 1):
+                train, rest = draw(task, each, seed)
+                if not each and unlabelled:
+                    train = [Example(one.state, {}) for one in sample(rest, unlabelled)]
+                test = sample(rest if held_out else task.test, test_rows)
+                agent, figures = one_draw(name, task, train, test, **keywords)
+                found.append(figures)
+            if robust and agent and name in INTENTS:
+                file = "out-of-scope-train.csv" if held_out else "out-of-scope-test-half.csv"
+                strangers = column(data / "clinc150" / file, "text")
+                robust_lines += [[name, *line] for line in robustness(agent, sample(test, 300), strangers)]
+        chosen = Counter(one["encoder"].rpartition("/")[2] for one in found)
+        means = [[one[key] for one in found if key in one] for key in names]
+        lines.append([name, each, *(f"{100 * np.mean(own):.1f}" if own else "" for own in means)])
+        lines[-1].append(", ".join(f"{encoder} ({count})" for encoder, count in chosen.items()))
+        click.echo("  ".join(map(str, lines[-1])), err=True)
+    click.echo(table(["task", "examples", *names, "encoder"], lines))
+    if robust_lines:
+        click.echo("\n" + table(["task", "texts", "accuracy", "marked out of scope"], robust_lines))
     click.echo("\n" + describe(machine()))
 
 

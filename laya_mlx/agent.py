@@ -77,10 +77,9 @@ class Agent(Runner):
         loading = engine.load(self.checkpoint, self.device, self.dtype)
         self.tok = self.checkpoint.tokenizer()
         self.model_runner = loading.result()
-        self._scope = self.spec.has_scope_test
         if isinstance(fallback, str | Path):
             fallback = Agent(fallback, device, token, dtype=dtype, local_files_only=local_files_only)
-        self.fallback = self._fallback = Fallback(self.spec, fallback, fallback_below) if fallback else None
+        self.fallback = Fallback(self.spec, fallback, fallback_below) if fallback else None
         given = {
             "subfolder": subfolder,
             "revision": None if revision == "main" else revision,  # which would fetch a newer one
@@ -98,7 +97,7 @@ class Agent(Runner):
     @property
     def digest(self) -> str:
         """Twelve hex digits that change with whatever decides the answers: model, calibration or fallback."""
-        deciding = [self.checkpoint.digest, self.temperatures.as_config()]
+        deciding: list[Any] = [self.checkpoint.digest, self.temperatures.as_config()]
         if self.fallback:
             teacher = self.fallback.teacher
             deciding += [getattr(teacher, "digest", type(teacher).__name__), self.fallback.chosen]

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, Self
+from typing import Any, Self, cast
 
 from .compat import RunnerAliases
 from .decisions.decide import decide, decide_batch
@@ -73,7 +73,7 @@ class Runner(RunnerAliases, ABC):
             raise
         # A gate never acts on an early answer, so such a result can ask again, through the encoder.
         return [
-            EarlyResult(result, partial(self._with_encoder, state, questions, given))
+            cast(Result, EarlyResult(result, partial(self._with_encoder, state, questions, given)))
             if _is_early(result)
             else result
             for state, result in zip(states, results, strict=True)

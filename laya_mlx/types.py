@@ -77,7 +77,15 @@ class Window(TypedDict):
     parts: NotRequired[list[ReadPart]]
 
 
-class Answer(TypedDict, total=False):
+class Marks(TypedDict, total=False):
+    """What only a fitted model's answers say."""
+
+    head: str  # "words" for an early answer, or with `explain`, "encoder"
+    zero_shot: bool  # only ever true: the model was fitted from the question's wording, with no labels
+    better_label: Any  # a label that the model prefers, but that the question did not offer
+
+
+class Answer(Marks, total=False):
     type: Required[str]
     choice: Any
     score: float
@@ -92,9 +100,6 @@ class Answer(TypedDict, total=False):
     low_confidence: bool
     abstention: str
     abstention_threshold: float
-    head: str  # of a fitted model: "words" for an early answer, or with `explain`, "encoder"
-    zero_shot: bool  # only ever true: the model was fitted from the question's wording, with no labels
-    better_label: Any  # a label that a fitted model prefers, but that the question did not offer
     model: str  # with a fallback, the checkpoint that gave this answer
 
 

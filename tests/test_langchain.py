@@ -64,7 +64,7 @@ def test_abstentions_are_listed(agent, model):
 
 
 def test_a_router_is_the_default_and_the_response_names_its_choice(checkpoint, monkeypatch):
-    monkeypatch.setattr("laya_mlx.agent.locate", lambda *_: checkpoint)
+    monkeypatch.setattr("laya_mlx.checkpoint.ranker.locate", lambda *_: checkpoint)
     model = LayaDecisionModel()
     assert model.invoke({"state": [HumanMessage(TEXT)], "questions": TYPED}).model == "english"
     assert (

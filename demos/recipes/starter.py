@@ -34,7 +34,7 @@ TEACHER = "ibm-granite/granite-embedding-small-english-r2"
 SPLICES, RIVALS = 16_000, 5
 # The short NLU++ turns lower the limit that `distill` sets. This is what it sets for Banking77 alone.
 LEAST_FAMILIAR = 0.6
-FIRST = replace(STUDENT, epochs=10, learning_rate=2e-3, haystack=0.5, validation=0.05)
+FIRST = replace(STUDENT, layers=2, epochs=10, learning_rate=2e-3, haystack=0.5, validation=0.05)
 SECOND = replace(
     STUDENT, epochs=3, learning_rate=1.5e-3, batch_rows=64, negatives=5, haystack=0.3, validation=0.01
 )

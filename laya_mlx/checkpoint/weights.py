@@ -78,7 +78,7 @@ class WeightsFile:
         """[offsets, size] bytes."""
         found = np.empty((len(offsets), size), np.uint8)
         for row, offset in zip(found, offsets.tolist(), strict=True):
-            if os.preadv(self._descriptor, [row], offset) != size:
+            if os.preadv(self._descriptor, [row.data], offset) != size:
                 raise self._changed()
         return found
 

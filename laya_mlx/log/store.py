@@ -168,9 +168,10 @@ def read_log(path: str | Path, since: datetime | None = None, last: int | None =
         _check(db, path)
         query = _SELECT.format(tail="" if last is None else "ORDER BY d.id DESC LIMIT :last") + " ORDER BY id"
         for row in db.execute(query, {"since": _stamp(since) if since else "", "last": last}):
-            questions, options, answers, usage, state = map(json.loads, row[5:])
+            cells = [*row[:5], *map(json.loads, row[5:])]
+            options = cells[6]
             model = {"loaded_with": options.pop("load", {}), "digest": options.pop("digest", None)}
-            yield Decision(*row[:5], questions, options, answers, usage, state, **model)
+            yield Decision(*cells, **model)
 
 
 def with_states(decisions: Iterable[Decision]) -> Iterator[Decision]:

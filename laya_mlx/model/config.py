@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from .fitted_config import FITTED, FITTED_VERSION, VIEWS, FittedConfig  # noqa: F401
+from .fitted_config import FittedConfig
 
 EMBEDDINGS = "encoder.embeddings.tok_embeddings.weight"
 OPTION_LAYOUTS = ("sequential", "parallel")
@@ -71,6 +71,7 @@ class Config:
         _check(agent, {"option_layout": OPTION_LAYOUTS})
         if encoder["hidden_size"] % (2 * encoder["num_attention_heads"]):
             raise ValueError("hidden_size does not divide into num_attention_heads heads of even size")
+        classes = _classes(encoder) if fitted else 0
         return cls(
             architecture=architecture,
             vocab=encoder["vocab_size"],
@@ -81,8 +82,8 @@ class Config:
             actions=len(agent.get("act_costs", {})) + 1,
             parallel_options=agent.get("option_layout") == "parallel",
             fitted=fitted,
-            classes=_classes(encoder) if fitted else 0,
-            classifier_pooling=encoder.get("classifier_pooling", "cls"),
+            classes=classes,
+            classifier_pooling=encoder.get("classifier_pooling", "cls") if classes else "cls",
             **(_bert_sizes(encoder) if architecture == "bert" else _modernbert_sizes(encoder)),
         )
 

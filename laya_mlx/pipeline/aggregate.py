@@ -13,12 +13,13 @@ from ..types import Scope
 _NEUTRAL_WEIGHT = 0.6  # over a half, so that a sure neutral answer holds whatever most parts say
 _CLEAR = 0.65  # a neutral answer that is less sure does not show which side a noul looks for
 _ABOVE_NEUTRAL = 0.15
-_FREE_CHANCES = 10  # sentences, past which each has to be surer to make a yes
+_FAINTEST = 0.2**3  # the `Scope.weight` of a part in which about one word in five is familiar
+_EXPECTED_FINDS = 1.5  # how many of a state's sentences are taken to be what a noul looks for, at most
 
 
 class Decision(NamedTuple):
     p: np.ndarray
-    index: int  # of the part that decided
+    part: int  # which one decided
     voters: np.ndarray  # a flag for each part
     counted: np.ndarray  # a flag for each part that a gate has to pass
     unknown: int  # how many more a gate cannot pass, since they are out of scope
@@ -50,9 +51,7 @@ class Votes:
     question: Question
     p: np.ndarray  # [parts, labels]
     scopes: Sequence[Scope]
-    neutral: np.ndarray | None = (
-        None  # the answer on an empty state; without it, "auto" is the reference's rule
-    )
+    neutral: np.ndarray | None = None  # the answer on an empty state. Without it, "auto" is the reference's
     temperature: float = 1.0
     alone: int | None = None  # this and the rest are as in `reader.Evidence`
     message: int | None = None
@@ -80,15 +79,23 @@ class Votes:
 
         backed = self._in_scope & ((p.argmax(1) == label) | (question.aggregate == "mean"))
         out_of_scope, overruled = not backed.any(), False
-        sought = 1 if index == message and self._in_doubt else self._sought
-        if question.type == "noul" and question.aggregate != "mean" and label != sought:
-            # What it looks for may lie in a part that had no vote, and then the answer is not known.
-            lean, filler = p[:, sought], 0.0 if self.neutral is None else self.neutral[sought]
-            hidden = leans(lean[~self._in_scope & self._alone], filler).any()
-            out_of_scope = bool(hidden or not self._in_scope.any() or any(one.foreign for one in self.scopes))
-            overruled = bool((lean[self._voters] > 0.5).any()) and not (self.usual and self._in_doubt)
+        if question.type == "noul" and question.aggregate != "mean":
+            sought = 1 if index == message and self._in_doubt else self._sought
+            foreign = any(scope.foreign for scope in self.scopes)
+            if label != sought:
+                out_of_scope = foreign or self._hidden(sought) or not self._in_scope.any()
+                overruled = bool((p[self._voters, sought] > 0.5).any())
+                overruled &= not (self.usual and self._in_doubt)
+            out_of_scope |= foreign and self._in_doubt
         unknown_count = int((alone & ~self._in_scope).sum())
         return Decision(chosen, index, self._voters, counted, unknown_count, dissent, out_of_scope, overruled)
+
+    def _hidden(self, sought: int) -> bool:
+        """Whether what a noul looks for may lie in a part that had no vote."""
+        unheard = ~self._in_scope & self._alone
+        if self._in_doubt:  # then it answers at random where it knows hardly any of the words
+            unheard &= [scope.weight > _FAINTEST for scope in self.scopes]
+        return bool(leans(self.p[unheard, sought], 0 if self.neutral is None else self.neutral[sought]).any())
 
     def _deciding(self) -> int:
         question, message = self.question, self.message
@@ -140,11 +147,16 @@ class Votes:
         return (p.max(1) - neutral[p.argmax(1)]) * [scope.weight for scope in self.scopes]
 
     def _allowing_for_chances(self, p: np.ndarray) -> np.ndarray:
-        """Each sentence is one more chance of a false alarm, so the prior odds are shared out among them."""
-        if self.sentences <= _FREE_CHANCES:
+        """A model that learned from as many yeses as noes expects ten yeses in a page of twenty sentences.
+
+        Each is a chance of a false alarm, so its odds are lowered to those of a page with one or two.
+        """
+        assert self.neutral is not None
+        expected = self.sentences * rescaled(self.neutral, self.temperature)[self._sought]
+        if expected <= _EXPECTED_FINDS:
             return p
         weights = p.astype(np.float64)
-        weights[self._sought] *= (_FREE_CHANCES / self.sentences) ** (1 / self.temperature)
+        weights[self._sought] *= (_EXPECTED_FINDS / expected) ** (1 / self.temperature)
         return weights / weights.sum()
 
     @cached_property

@@ -15,7 +15,7 @@ from ..model.fitted_config import FITTED, FittedConfig
 from ..model.fitted_heads import WORDS, EarlyHead, Head, Views, dots
 from ..questions import Question, parse_questions
 from ..text import well_formed
-from ..types import Answer, Ids, Scope
+from ..types import Ids, Marks, Scope
 from .aggregate import leans
 from .fitted_rows import MAX_PART, RowMaker, Submit, WordTable, is_foreign, word_vectors
 from .source import Part, Source
@@ -82,7 +82,7 @@ class FittedHeads:
         """Where the labels of one of its own questions lie among the logits."""
         return self._columns[known.id]
 
-    def marks(self, known: Question) -> Answer:
+    def marks(self, known: Question) -> Marks:
         """What every answer to one of its own questions carries."""
         return {"zero_shot": True} if str(known.id) in self.config.zero_shot else {}
 

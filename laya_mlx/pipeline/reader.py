@@ -154,7 +154,7 @@ class Reader:
         """For a model that learned from single sentences: each one alone, and the message that they make."""
         readings = yield from scorer.score(self._alone(scorer))
         by_spans = {reading.part.spans: reading for reading in readings}
-        own = [by_spans.get((span,)) for span in self._sentences]
+        own = [by_spans.get((span,)) or _least_boilerplate(readings, span) for span in self._sentences]
         message, boilerplate, count = whole, _boilerplate(own), len(self._sentences)
         if not whole or whole.scope.mixed or whole.scope.out_of_scope or count > scorer.usual_parts:
             left_out = boilerplate | _faint(own, boilerplate)
@@ -263,6 +263,12 @@ def _boilerplate(readings: Sequence[Reading | None]) -> set[int]:
         if min(scores) <= limit:
             return {at for at, score in enumerate(scores) if score > limit}
     return set()
+
+
+def _least_boilerplate(readings: Sequence[Reading], sentence: Span) -> Reading | None:
+    """Of the windows of a sentence that was too long to judge whole, the one that stands for it."""
+    own = (one for one in readings if sentence[0] <= one.part.spans[0][0] < sentence[1])
+    return min(own, key=lambda one: one.scope.boilerplate, default=None)
 
 
 def _faint(readings: Sequence[Reading | None], boilerplate: set[int]) -> set[int]:

@@ -55,7 +55,7 @@ class Request:
         return Judged(scorer, evidence, neutral)
 
     def result(self) -> Result:
-        answers: dict[Any, Answer] = dict.fromkeys(self.call.ids)  # type: ignore[arg-type]
+        answers: dict[Any, Any] = dict.fromkeys(self.call.ids)  # in the order that they were asked
         result: Result = {"model": MODEL_NAME, "answers": answers, "usage": self._usage()}
         for judged in self.judged:
             for index, question in enumerate(judged.scorer.questions):
@@ -89,7 +89,7 @@ class Request:
             overruled = False
         else:
             decision = (votes := _votes(judged, index)).decide()
-            reading, overruled = evidence.readings[decision.index], decision.overruled
+            reading, overruled = evidence.readings[decision.part], decision.overruled
             found = answer(question, decision.p, reading.act, decision.agreement)
             found["window"] = self._window(votes, decision, evidence)
             if self.options.explain or scorer.by_sentence:
@@ -116,20 +116,15 @@ class Request:
         else:
             decision = _votes(judged, index, own).decide()
             p, agreement = decision.p, decision.agreement
-        threshold, confidence = thresholds[p.argmax()], round(float(p.max()) * agreement, 4)
+        threshold, confidence = thresholds[int(p.argmax())], round(float(p.max()) * agreement, 4)
         if own != first.temperatures[index]:  # it is reported on the scale of the answer's own confidence
-            threshold *= found["answer_confidence"] / confidence
-            threshold = (
-                min(threshold, found["answer_confidence"])
-                if confidence >= thresholds[p.argmax()]
-                else threshold
-            )
+            threshold = found["answer_confidence"] * (threshold / confidence)
         mark_abstentions([found], threshold)
 
     def _window(self, votes: Votes, decision: Decision, evidence: Evidence) -> Window:
-        start, end = self.source.tokens_of(evidence.readings[decision.index].part)
+        start, end = self.source.tokens_of(evidence.readings[decision.part].part)
         window: Window = {
-            "index": decision.index,
+            "index": decision.part,
             "token_start": start,
             "token_end": end,
             "count": len(evidence.readings),
@@ -144,11 +139,11 @@ class Request:
     def _located(self, votes: Votes, decision: Decision, evidence: Evidence, index: int) -> Any:
         """Where in the state each thing lies that bore on an answer."""
         question, readings = votes.question, evidence.readings
-        start, end = self._place(readings[decision.index].part)
+        start, end = self._place(readings[decision.part].part)
         found: dict[str, Any] = {"text_start": start, "text_end": end}
         if not self.options.explain:
             return found
-        found["text_ranges"] = list(map(list, self.source.locate(readings[decision.index].part)))
+        found["text_ranges"] = list(map(list, self.source.locate(readings[decision.part].part)))
         places = [self._place(reading.part) for reading in readings]
         counted = np.flatnonzero(decision.counted)
         lowest = counted[votes.p[counted].argmin(0)]
@@ -157,7 +152,7 @@ class Request:
         }
         if round(float(decision.dissent.max()), 4):
             found["dissent_at"] = list(places[decision.dissent.argmax()])
-        shown = 1 if question.type == "noul" else decision.p.argmax()
+        shown = 1 if question.type == "noul" else int(decision.p.argmax())
         voting = list(zip(readings, decision.voters.tolist(), strict=True))[: evidence.alone]
         voting += [(reading, False) for reading in evidence.unused if reading.part in evidence.boilerplate]
         parts = [self._part(question, reading, reading.p[index], shown, vote) for reading, vote in voting]
@@ -188,11 +183,7 @@ class Request:
             return usage
         length = len(self.source.ids)
         dropped = [length - scorer.windows[-1][1] + scorer.windows[0][0] for scorer in self.scorers]
-        usage["state_tokens"], usage["state_tokens_dropped"], usage["truncated"] = (
-            length,
-            max(dropped),
-            any(dropped),
-        )
+        usage |= {"state_tokens": length, "state_tokens_dropped": max(dropped), "truncated": any(dropped)}
         usage["truncated_questions"] = [
             question.id
             for scorer, count in zip(self.scorers, dropped, strict=True)

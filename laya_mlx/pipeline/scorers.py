@@ -12,7 +12,7 @@ from ..checkpoint.temperatures import Temperatures, softmax
 from ..checkpoint.tokenizer import Tokenizer
 from ..options import Options
 from ..questions import Question
-from ..types import Answer, Ids, Limits, Output, Scope, Usage
+from ..types import Ids, Limits, Marks, Output, Scope, Usage
 from . import tournament
 from .fitted import FittedHeads, Query, Scores
 from .prompt import Prompt
@@ -81,7 +81,7 @@ class PromptScorer:
         """The question's answer on an empty state."""
         return (yield from self._score(Part((), (0, 0)), ())).p
 
-    def marks(self, index: int, reading: Reading) -> Answer:
+    def marks(self, index: int, reading: Reading) -> Marks:
         return {}
 
     def note_cuts(self, usage: Usage) -> None:
@@ -167,15 +167,9 @@ class FittedScorer:
 
     def __init__(self, selected: SelectedHeads, source: Source, call: Call) -> None:
         self.selected, self.source, self.questions = selected, source, selected.questions
-        self.usual_parts, self.typical = (
-            0 if source.is_json else call.spec.usual_parts,
-            selected.heads.typical,
-        )
-        self.by_sentence, self.early, self.explain = (
-            selected.by_sentence,
-            call.options.early,
-            call.options.explain,
-        )
+        self.usual_parts = 0 if source.is_json else call.spec.usual_parts
+        self.typical, self.by_sentence = selected.heads.typical, selected.by_sentence
+        self.early, self.explain = call.options.early, call.options.explain
         self.room = selected.heads.room
         if call.options.max_len:
             self.room = row_length(call.limits, call.options) - selected.heads.extra_tokens
@@ -183,9 +177,8 @@ class FittedScorer:
         self.own_parts = selected.heads.own_parts(source)
 
     def cost(self, parts: Sequence[Part]) -> tuple[int, int]:
-        return sum(len(part.ids + part.second) + self.selected.heads.extra_tokens for part in parts), len(
-            parts
-        )
+        extra = self.selected.heads.extra_tokens
+        return sum(len(part.ids + part.second) + extra for part in parts), len(parts)
 
     def score(self, parts: Sequence[Part], early: bool = False) -> Rounds[list[Reading]]:
         found: list[Scores] = (yield [Query(self.source, part, early) for part in parts]) if parts else []
@@ -200,15 +193,15 @@ class FittedScorer:
         yield from ()
         return self.selected.probabilities(self.selected.heads.neutral)
 
-    def marks(self, index: int, reading: Reading) -> Answer:
-        """What only a fitted model's answers say."""
+    def marks(self, index: int, reading: Reading) -> Marks:
         heads, (known, places) = self.selected.heads, self.selected.known[index]
-        marks = heads.marks(known).copy()
+        marks = heads.marks(known)
         if reading.early or self.explain:
             marks["head"] = "words" if reading.early else "encoder"
-        narrowed = len(places) < len(known.labels) and reading.logits is not None
-        if narrowed and (best := int(np.take(reading.logits, heads.columns(known)).argmax())) not in places:
-            marks["better_label"] = known.labels[best]
+        if len(places) < len(known.labels) and reading.logits is not None:
+            best = int(reading.logits[heads.columns(known)].argmax())
+            if best not in places:
+                marks["better_label"] = known.labels[best]
         return marks
 
     def note_cuts(self, usage: Usage) -> None:

@@ -84,7 +84,7 @@ def test_a_call_can_choose_among_the_routers_checkpoints(router, questions):
 
 
 def test_no_call_can_load_another_model(agent, router, checkpoint, questions, monkeypatch):
-    monkeypatch.setattr("laya_mlx.agent.locate", lambda *given: pytest.fail(f"loaded {given}"))
+    monkeypatch.setattr("laya_mlx.agent.open_to_answer", lambda *given: pytest.fail(f"loaded {given}"))
     tools = {
         "laya_predict": {"state": TEXT, "questions": questions},
         "laya_gate": {"state": TEXT, "questions": questions, "require": {"refund": True}},

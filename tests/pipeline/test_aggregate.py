@@ -54,7 +54,7 @@ def test_a_question_and_its_negation_agree(percents, neutral):
     ],
 )
 def test_filler_does_not_outvote_the_passage_that_matters(spec, filler, passage, neutral):
-    assert decided(spec, [filler] * 7 + [passage, filler], neutral).index == 7
+    assert decided(spec, [filler] * 7 + [passage, filler], neutral).part == 7
 
 
 def test_one_harmless_window_does_not_outvote_many_that_matter():
@@ -63,7 +63,7 @@ def test_one_harmless_window_does_not_outvote_many_that_matter():
 
 def test_a_window_out_of_scope_does_not_outvote_one_in_scope():
     found = decided(CHOICE, [[1, 0, 0], [0.1, 0.7, 0.2]], [0.3, 0.3, 0.4], [True, False])
-    assert (found.index, found.agreement, found.out_of_scope, found.unknown) == (1, 1, False, 1)
+    assert (found.part, found.agreement, found.out_of_scope, found.unknown) == (1, 1, False, 1)
     assert not decided(NOUL, [0.0, 1.0], 0.0, [True, False]).out_of_scope
     assert decided(NOUL, [1.0, 0.0], 0.0, [True, True]).out_of_scope
 

@@ -129,14 +129,14 @@ def test_six_threads_share_one_build(make, log, questions):
 
 def test_a_slow_load_does_not_hold_up_a_resident(make, questions, monkeypatch):
     router = make().preload(["english"])
-    started, finish, real = threading.Event(), threading.Event(), laya_mlx.agent.locate
+    started, finish, real = threading.Event(), threading.Event(), laya_mlx.agent.open_to_answer
 
     def slow(*arguments):
         started.set()
         assert finish.wait(60)
         return real(*arguments)
 
-    monkeypatch.setattr(laya_mlx.agent, "locate", slow)
+    monkeypatch.setattr(laya_mlx.agent, "open_to_answer", slow)
     with ThreadPoolExecutor(1) as pool:
         loading = pool.submit(router.load, "ml")
         assert started.wait(60)

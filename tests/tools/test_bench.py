@@ -1,6 +1,7 @@
 import json
 import os
 
+import numpy as np
 import pytest
 from click.testing import CliRunner
 
@@ -138,11 +139,13 @@ def test_memory_is_read_along_the_way(checkpoint):
 
 def test_the_few_shot_race_scores_each_method_on_the_same_rows(tmp_path):
     from bench import few_shot
-    from tests.training.test_fit import pairs, write
+    from tests.training.fit.test_fit import pairs, write
 
     (tmp_path / "banking77").mkdir()
-    write(tmp_path / "banking77/train-10.csv", pairs()[::2])
+    write(tmp_path / "banking77/train.csv", pairs()[::2])
     write(tmp_path / "banking77/test-half.csv", pairs()[1::2])
-    done = CliRunner().invoke(few_shot.main, [str(tmp_path), "--method", "fit", "--encoder", "starter"])
-    assert done.exit_code == 0 and "100.0%" in done.stdout
-    assert few_shot.score([["a"], ["a", "b"]], [["a"], ["b"]]) == "F1 0.800, mean 0.833"
+    flags = ["--task", "banking77", "--model", "starter", "--draws", "1", "--no-peers"]
+    done = CliRunner().invoke(few_shot.main, [str(tmp_path), *flags])
+    assert done.exit_code == 0 and "100.0" in done.stdout
+    said = np.eye(2)[[[1, 0], [1, 1]]]
+    assert few_shot.score(said, np.array([[1, 0], [0, 1]]), pairs=False) == 0.8  # the F1 of two nouls

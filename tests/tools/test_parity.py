@@ -100,7 +100,7 @@ def test_a_wrong_model_fails_the_run(parity, checkpoint, records, monkeypatch):
 
 
 def test_a_fault_in_the_gpus_operations_fails_the_run(parity, checkpoint, records, monkeypatch):
-    monkeypatch.setattr(GpuOps, "gate", lambda self, a, b: a * b)
+    monkeypatch.setattr(GpuOps, "gate", lambda self, a, b, activation: a * b)
     result, checks = parity("--model", checkpoint, "--only", "float32", "--only", "gpu-graph")
     failed = [name for (_, name), check in checks.items() if check["result"] == "FAIL"]
     assert result.exit_code == 1 and failed == ["float32" if has_gpu() else "float32, GPU graph"]

@@ -1,5 +1,6 @@
 """`label --agreement`: the audit's statistics, and the whole job on the starter's encoder."""
 
+import json
 import random
 import stat
 
@@ -141,12 +142,36 @@ def test_what_cannot_be_learned_or_proven_goes_to_the_checkpoint_unembedded(rule
     assert sum(text in TEXTS for text in embedded) < len(TEXTS) / 5
 
 
+def test_a_damaged_cache_is_named_and_overwrite_clears_it(checkpoint, tmp_path):
+    source, output = write(tmp_path / "in.jsonl", TEXTS[:200]), tmp_path / "out.jsonl"
+    cache = tmp_path / ".out.jsonl.job.db"
+    for damage in (
+        lambda data: b"not a database" * 100,
+        lambda data: data[: len(data) // 2],
+        lambda data: data.replace(b'"type"', bytes(6)),
+    ):
+        with pytest.raises(KeyboardInterrupt):
+            label_file(Rule(checkpoint), source, output, QUESTIONS, workers=killed_after(1), **FAST)
+        cache.write_bytes(damage(cache.read_bytes()))
+        with pytest.raises(InputError, match="job.db is damaged; .*--overwrite"):
+            label_file(Rule(checkpoint), source, output, QUESTIONS, **FAST)
+        assert label_file(Rule(checkpoint), source, output, QUESTIONS, overwrite=True, **FAST).rows == 200
+        output.unlink()
+
+
 def test_the_command_reports_and_refuses(cli, tmp_path):
-    source = write(tmp_path / "in.jsonl", TEXTS)
-    label = ["label", source, "-m", "starter", "-o", tmp_path / "out.csv", "--embedder", "starter"]
+    """Its teacher has a scope test, which the student's rows cannot claim to have passed."""
+    teacher = laya_mlx.load("starter")
+    asked = {"lost": teacher.questions["lost_or_stolen"]}
+    (questions := tmp_path / "questions.json").write_text(json.dumps(asked))
+    texts = [*TEXTS, "zebra volcano quartz"]
+    source, output = write(tmp_path / "in.jsonl", texts), tmp_path / "out.jsonl"
+    label = ["label", source, "-m", "starter", "-q", questions, "-o", output, "--embedder", "starter"]
     assert "go with --agreement" in cli(*label).stderr
     assert "such as 0.95" in cli(*label, "--agreement", 95).stderr
     assert cli(*label, "--agreement", 0.9, "--save-student", source).exit_code == 1
     said = cli(*label, "--agreement", 0.9).stderr
     assert "of yeses" in said and "every agreement is at least 90%" in said
+    marks = {(row["lost_model"], row["lost_out_of_scope"]) for row in read(output)}
+    assert marks == {("student", None), ("starter", False), ("starter", True)}
     assert "had finished" in cli(*label, "--agreement", 0.9, "--save-student", tmp_path / "student").stderr

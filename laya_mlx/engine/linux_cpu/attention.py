@@ -1,7 +1,7 @@
 """Attention within rows of any lengths, with no padding, in a few calls to OpenBLAS and NumPy."""
 
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -30,11 +30,12 @@ def blocks(queries: Layout, keys: Layout, reach: int | None, masked: bool) -> It
         masks, near = group.mask(reach) if masked else (None, None)
         for row, (count, length) in enumerate(zip(asking.lengths, group.lengths, strict=True)):
             far = near is None or length <= near + 1
+            each_way = near or 0
             span = max(2 * RUN, numerics.BLOCK // length // RUN * RUN) if far or length <= 2 * RUN else RUN
             for first in range(0, count, span):
                 last = min(first + span, count)
-                start, stop = (0, length) if far else (max(0, first - near), min(length, last + near))
-                visible = None if far else band(stop - start, last - first, start - first, near)
+                start, stop = (0, length) if far else (max(0, first - each_way), min(length, last + each_way))
+                visible: Any = None if far else band(stop - start, last - first, start - first, each_way)
                 if masks is not None:
                     visible = masks[row, 0, first:last].T
                 yield Block(query + first, last - first, key + start, stop - start, visible)
@@ -42,7 +43,8 @@ def blocks(queries: Layout, keys: Layout, reach: int | None, masked: bool) -> It
 
 
 def cache_sized(every: Iterator[Block]) -> Iterator[list[Block]]:
-    some, size = [], 0
+    some: list[Block] = []
+    size = 0
     for block in every:
         if some and size + block.keys * block.queries > numerics.BLOCK:
             yield some

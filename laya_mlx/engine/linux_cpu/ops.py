@@ -142,7 +142,7 @@ def _unpacked(weight: Any) -> np.ndarray:
     """OpenBLAS takes only float32, so an 8-bit matrix is unpacked for each product."""
     if not isinstance(weight, Quantized):
         return weight
-    scales, biases = weight.scales[..., None], weight.biases[..., None]
-    values = weight.values.view(np.uint8).reshape(*scales.shape[:2], GROUP) * scales
-    values += biases
+    packed, scales, biases = map(np.asarray, weight)
+    values = packed.view(np.uint8).reshape(*scales.shape, GROUP) * scales[..., None]
+    values += biases[..., None]
     return values

@@ -70,7 +70,8 @@ class CpuRunner(ModelRunner):
     def _pass(self, rows: Sequence[Row], ops: CpuOps) -> tuple[Sequence[Row], Logits]:
         batch = Batch.of([[row] for row in rows], self.model.config, InNumpy(self.blas.small_kernels))
         model = replace(self.model, weights=self._weights, ops=ops)
-        return rows, model(self.embeddings.rows(batch.ids), batch)
+        tokens: Any = self.embeddings.rows(batch.ids)
+        return rows, model(tokens, batch)
 
 
 def _view(weight: Any) -> Any:

@@ -50,14 +50,14 @@ def calibrate_scores(
     ]
     values, usual, spreads = zip(*terms, strict=True)
     features = np.stack(np.broadcast_arrays(*values), -1)  # [rows, labels, terms]
-    slope, weight, level_slope, of_counts, of_middle = _most_probable(
+    slope, weight, level_slope, of_counts, of_middle = most_probable(
         features, targets, np.array(usual), np.array(spreads) ** -2.0
     )
     bias = of_counts * log_counts + of_middle * middle
     return Mixture(max(slope, _LEAST_SLOPE), max(weight, 0), level_slope, bias)
 
 
-def _most_probable(
+def most_probable(
     features: np.ndarray, targets: np.ndarray, mean: np.ndarray, precision: np.ndarray
 ) -> np.ndarray:
     """Newton's method on a softmax's log loss under a Gaussian prior, which is convex."""

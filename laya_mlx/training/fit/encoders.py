@@ -174,5 +174,7 @@ def _sample(table: Table) -> list[int]:
     rows = np.flatnonzero(rarity)
     rows = rows[np.argsort(np.random.default_rng(0).exponential(size=len(rows)) / rarity[rows])]
     rows = rows[: max(_TRIAL_ROWS, _TRIAL_ROWS_A_LABEL * max(len(one.labels) for one in table.questions))]
-    affordable = np.searchsorted(np.cumsum([len(table.texts[row]) for row in rows]), _TRIAL_CHARACTERS)
+    affordable = np.searchsorted(
+        np.cumsum([len(table.texts[row]) for row in rows.tolist()]), _TRIAL_CHARACTERS
+    )
     return sorted(rows[: max(_LEAST_TRIAL_ROWS, affordable)].tolist())

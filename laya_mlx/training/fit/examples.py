@@ -31,7 +31,8 @@ def distinct(
     wanted = zero_shot.MOST_TEXTS if len(answered) < len(questions) else 0
     left_out = set(np.random.default_rng(0).permutation(unlabelled)[wanted:].tolist())
     places: dict[str, int] = {}
-    texts, states, rows = [], [], [-1] * len(examples)
+    texts: list[str] = []
+    states, rows = [], [-1] * len(examples)
     for row, example in enumerate(examples):
         if row not in left_out:
             text = state_format.text(example.state)

@@ -22,6 +22,7 @@ from . import report
 from .encoders import Table, choose_embedder
 from .examples import check_enough, check_wording, distinct, refuse_ids
 from .model import FittedModel
+from .pages import learn_from_pages
 
 
 def fit(
@@ -83,11 +84,12 @@ def fit(
         fitted = FittedModel(
             embedder, texts, embedder(texts, progress), parsed, found.targets, queries=queries
         )
+        fitted, page_settings = learn_from_pages(fitted)
         figures = _figures(fitted, found, labelled, examples, places, precision, bool(teacher))
         report.check_learned(figures)
 
         saved = {str(key): one["saved"]["thresholds"] for key, one in figures.items() if precision}
-        fitted.save(run.output, labelled.questions, state_format, thresholds=saved)
+        fitted.save(run.output, labelled.questions, state_format, thresholds=saved, **page_settings)
         if teacher:
             run.remove()
     return {

@@ -88,7 +88,8 @@ def fit_heads(data: TrainingSet, landmarks: int | np.ndarray = LANDMARKS) -> Hea
     ends = len(chosen) + np.cumsum([len(own) for own in names.values()], dtype=int)
     places = {key: np.arange(end - len(names[key]), end) for key, end in zip(names, ends, strict=True)}
 
-    weights, scores = {}, {}
+    weights: dict[Any, np.ndarray] = {}
+    scores: dict[Any, np.ndarray] = {}
     for group in _sharing_examples(data, names, unlabelled):
         extra = np.concatenate([places.get(question.id, ends[:0]) for question in group])
         amount = zero_shot.RIDGE if group[0].id in unlabelled else None
@@ -155,7 +156,7 @@ def _regress(
 
     `kept` has the landmarks' vectors: the `chosen` rows, and then labels' names. `names` are the group's.
     """
-    labelled = data.targets[group[0].id].any(1)
+    labelled = data.targets[group[0].id].sum(1) > 0
     rows, y = np.flatnonzero(labelled), np.hstack([data.targets[one.id][labelled] for one in group])
     weights, scores = np.zeros((len(kept), y.shape[1])), np.zeros((len(labelled), y.shape[1]))
     if not len(rows):

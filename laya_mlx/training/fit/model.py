@@ -109,14 +109,12 @@ class FittedModel:
 
     def predict_early(self, texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
         """The early head's logits for every text, all questions end to end, and where it is sure."""
-        logits, sure = (
-            np.zeros((len(texts), len(self.heads.head.bias)), np.float32),
-            np.zeros(len(texts), bool),
-        )
-        for rows in filter(len, chunks(np.arange(len(texts)))) if self.early else ():
-            logits[rows], sure[rows] = self.early.head(
-                *self.embedder.word_vectors([texts[row] for row in rows])
-            )
+        logits = np.zeros((len(texts), len(self.heads.head.bias)), np.float32)
+        sure = np.zeros(len(texts), bool)
+        if self.early:
+            for rows in filter(len, chunks(np.arange(len(texts)))):
+                words = self.embedder.word_vectors([texts[row] for row in rows])
+                logits[rows], sure[rows] = self.early.head(*words)
         return logits, sure
 
     def save(
@@ -167,7 +165,7 @@ class FittedModel:
             # The checksum shows damage, and a calibration file names it, so that it suits no other fit.
             "training": {
                 "texts": len(self.texts),
-                "heads": hashlib.sha256(np.ascontiguousarray(tensors["weight"])).hexdigest(),
+                "heads": hashlib.sha256(tensors["weight"].tobytes()).hexdigest(),
             },
             **more,
         }

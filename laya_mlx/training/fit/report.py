@@ -25,8 +25,8 @@ _TRAIN = (
 def figures(question: Question, p: np.ndarray, targets: np.ndarray, precision: float | None) -> Report:
     """From every text's leave-one-out probabilities. Where nothing can be measured, `accuracy` is None."""
     rows, counts = targets.any(1), targets.sum(0)
-    names = question.legend or question.labels
-    too_few = [name for name, count in zip(names, counts.round(), strict=True) if count < FEWEST]
+    names: Sequence[Any] = question.legend or question.labels
+    too_few = [name for name, count in zip(names, counts.round().tolist(), strict=True) if count < FEWEST]
     # With its only example left out, a label is known by its name alone, which is not how the model runs.
     if counts[counts >= 1.5].sum() <= counts.sum() / 2 and not precision:
         found = {"type": question.type, "rows": int(rows.sum()), "accuracy": None, "learned": None}

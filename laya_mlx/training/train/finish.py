@@ -37,8 +37,9 @@ def train_and_write(
     """Write the run's output, and return its summary. A model that did not learn is set aside as an error."""
     as_text = StateFormat.of(base.cfg).text
     taught, held = split([one for one in examples if one.targets], settings, as_text)
-    as_texts = ([Example(as_text(one.state), one.targets) for one in part] for part in (taught, held))
-    trained, steps, start = run_training(base, *as_texts, parse_questions(questions), settings, run, device)
+    texts = [[Example(as_text(one.state), one.targets) for one in part] for part in (taught, held)]
+    parsed = parse_questions(questions)
+    trained, steps, start = run_training(base, texts[0], texts[1], parsed, settings, run, device)
 
     # It is measured from disk, because a loaded model also reads in parts and has a scope test.
     run.record()
