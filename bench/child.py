@@ -90,10 +90,10 @@ class Runtime:
     def _using(self, strategy: dict[str, Any] | None) -> AbstractContextManager:
         if strategy is None:
             return nullcontext()
-        from parity.variants import gpu_runner, running
+        from parity.variants import as_on_a_gpu, running
 
         if (key := json.dumps(strategy)) not in self.runners:  # kept, so that each compiles only once
-            self.runners[key] = gpu_runner(self.agent, **strategy)
+            self.runners[key] = as_on_a_gpu(self.agent.model_runner, **strategy)
         return running(self.agent, self.runners[key])
 
 

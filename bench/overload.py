@@ -32,7 +32,8 @@ def _choice(options: int) -> dict[str, Any]:
 
 def _post(value: dict[str, Any], zipped: bool = False, chunk: int = 0) -> bytes:
     body = json.dumps({"questions": {"q": _NOUL}} | value, ensure_ascii=False, separators=(",", ":")).encode()
-    head = f"POST /v1/systemone{'/batch' * ('states' in value)} HTTP/1.1\r\nHost: localhost\r\n"
+    route = "/v1/systemone/batch" if "states" in value else "/v1/systemone"
+    head = f"POST {route} HTTP/1.1\r\nHost: localhost\r\n"
     if zipped:
         body, head = gzip.compress(body), head + "Content-Encoding: gzip\r\n"
     if chunk:

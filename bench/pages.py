@@ -59,7 +59,7 @@ def measure(train: list[tuple[str, Any]], test: list[tuple[str, str | None]]) ->
     ]
     marked = np.mean(["out_of_scope" in one or "low_confidence" in one for one in answers])
     shares = report["questions"]["found"]["accuracy"], np.mean(said == wanted), said[~wanted].mean()
-    return [100 * share for share in (*shares, np.mean(named or [0]), marked)] + [taken]
+    return [100 * share for share in (*shares, np.mean(named or [False]), marked)] + [taken]
 
 
 @click.command()
@@ -71,7 +71,8 @@ def measure(train: list[tuple[str, Any]], test: list[tuple[str, str | None]]) ->
 @click.option("--held-out", is_flag=True, help="Score other rows of the training file. Use this to tune.")
 def main(data: Path, intents: int, seed: int, count: int, from_sentences: bool, held_out: bool) -> None:
     """DATA holds clinc150/. Each intent is scored on 60 pages."""
-    rng, lines = random.Random(seed), []
+    rng = random.Random(seed)
+    lines: list[list[Any]] = []
     with each_row_once():
         for intent in rng.sample(sorted(set(column(data / "clinc150/train.csv", "intent"))), intents):
             noes, yeses = requests(data / "clinc150/train.csv", intent)

@@ -20,7 +20,7 @@ from .onnx_export import exported
 ROOT = Path(__file__).parent.parent
 OURS = "this runtime"
 PEERS = ("torch", "onnx", "openvino", "incumbent", "incumbent-shipped")
-# Alternatives for the GPU, as keywords of `gpu_runner`, that only a timing on a Mac can decide between.
+# Alternatives for the GPU, as keywords of `as_on_a_gpu`, that only a timing on a Mac can decide between.
 STRATEGIES: dict[str, dict[str, Any]] = {
     "window": {},
     "banded mask": {"banded": True},

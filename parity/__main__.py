@@ -6,9 +6,11 @@ from pathlib import Path
 
 import click
 
+from laya_mlx.checkpoint.encoder import BareEncoder, open_model
 from laya_mlx.files import write_json
 
 from .checks import TOLERANCES, Check, Errors
+from .encoders import ENCODERS, check_encoder
 from .live import PARTS, check_checkpoint
 from .recorded import check_recording, recordings
 from .report import describe, machine, plain_errors, table
@@ -19,7 +21,11 @@ _VERDICTS = {"pass": ("FAIL", "pass"), "fail": ("MISSED", "caught"), "drift": ("
 
 @click.command()
 @click.option(
-    "--model", "-m", "models", multiple=True, help="A folder, hub id or name.  [default: all three]"
+    "--model",
+    "-m",
+    "models",
+    multiple=True,
+    help="A folder, hub id or name.  [default: all, with fit's encoders]",
 )
 @click.option("--stand-ins", is_flag=True, help="Use stand-ins for the published checkpoints.")
 @click.option("--seeded", is_flag=True, help="Use stand-ins that need no download.")
@@ -44,15 +50,15 @@ def main(
     only: Sequence[str],
     output: Path,
 ) -> None:
-    """Compare this runtime with PyTorch `laya`. Exits with 1 if they differ, or a planted mistake is missed.
+    """Compare this runtime with PyTorch. Exits with 1 if they differ, or a planted mistake is missed.
 
     \b
     Example:
       python -m parity --stand-ins --model multilingual --only float32
     """
     warnings.filterwarnings("ignore", ".*temperature")  # both sides bound one that is published out of range
-    if stand_ins or seeded or not recorded:
-        models = models or list(STAND_INS)
+    if not models and (stand_ins or seeded or not recorded):
+        models = [*STAND_INS, *([] if seeded else ENCODERS)]
     if models and not find_spec("laya"):
         raise click.ClickException("the reference is not installed; run: pip install -e '.[parity]'")
 
@@ -84,8 +90,11 @@ def _checks(
     for file in recordings(recorded) if recorded else []:
         yield from ((f"{file.stem} (recorded)", check) for check in check_recording(file))
     for model in models:
-        label, folder = find(model, stand_ins, seeded)
-        yield from ((label, check) for check in check_checkpoint(folder, parts))
+        if model in ENCODERS or not (stand_ins or seeded) and isinstance(open_model(model), BareEncoder):
+            yield from ((model, check) for check in check_encoder(model, parts))
+        else:
+            label, folder = find(model, stand_ins, seeded)
+            yield from ((label, check) for check in check_checkpoint(folder, parts))
 
 
 def _verdict(check: Check) -> str:
@@ -93,7 +102,7 @@ def _verdict(check: Check) -> str:
 
 
 def _line(label: str, check: Check) -> list[str]:
-    errors = [f"{check.errors[kind]:.1e}" if check.errors else "" for kind in Errors._fields]
+    errors = [f"{check.errors[kind]:.1e}" if kind in check.errors else "" for kind in Errors._fields]
     return [label, check.name, f"{check.same}/{check.rows}", *errors, _verdict(check)]
 
 

@@ -30,7 +30,7 @@ _LAST_DIGIT = 1.01e-4  # answers are rounded to four places, and a value on the 
 class Errors(NamedTuple):
     probability: float
     logit: float
-    action: float  # relative, since action logits reach the thousands
+    relative: float  # to the largest value: of action logits, which reach the thousands, or of an encoder
 
 
 TOLERANCES = {"float32": Errors(1e-4, 1e-3, 1e-3), "float16": Errors(0.02, 0.2, 0.05)}

@@ -13,7 +13,7 @@ from laya_mlx.engine import choose
 from .cases import CASES, Case
 from .checks import TOLERANCES, UNBOUNDED, Check, Sample, check_network, check_text, samples
 from .reference import Record, linked, records
-from .variants import MISTAKES, gpu_runner, running
+from .variants import MISTAKES, as_on_a_gpu, running
 
 PARTS = ("float32", "gpu-graph", "planted", "float16", "8-bit")
 # MLX's slower CPU paths take a few cases: all three types, uneven lengths, and one row past the window.
@@ -44,7 +44,7 @@ def _checks(
     if "float32" in parts:
         yield check_network("float32", agent, every, exact)
     if "gpu-graph" in parts and on_cpu:
-        with running(agent, gpu_runner(agent)):
+        with running(agent, as_on_a_gpu(agent.model_runner)):
             yield check_network("float32, GPU graph", agent, only(_FOR_GPU_GRAPH), exact)
     if "planted" in parts:
         for name, plant in MISTAKES.items():
@@ -52,7 +52,7 @@ def _checks(
                 yield check_network(f"planted: {name}", agent, only(_FOR_MISTAKES), exact, "fail")
     if "float16" in parts:
         agent = load(folder, device, dtype="float16", exact_dtype=True)
-        with running(agent, gpu_runner(agent) if on_cpu else agent.model_runner):
+        with running(agent, as_on_a_gpu(agent.model_runner) if on_cpu else agent.model_runner):
             yield check_network(
                 "float16", agent, only(_FOR_FLOAT16) if on_cpu else every, TOLERANCES["float16"]
             )

@@ -22,9 +22,10 @@ def running(agent: Agent, runner: ModelRunner) -> Iterator[None]:
         agent.model_runner = before
 
 
-def gpu_runner(agent: Agent, banded: bool = False, overlap: bool = True, **policy: int) -> ModelRunner:
+def as_on_a_gpu(
+    runner: ModelRunner, banded: bool = False, overlap: bool = True, **policy: int
+) -> ModelRunner:
     """The GPU's operations and packing, on whichever device holds the weights."""
-    runner = agent.model_runner
     ops = gpu.GpuOps(runner.model.ops.device, banded)
     model = (gpu.OverlappedModel if overlap else Model)(runner.model.config, runner.model.weights, ops)
     if isinstance(runner, CudaRunner):

@@ -8,7 +8,16 @@ import pytest
 
 import laya_mlx
 from laya_mlx import InputError
+from parity.variants import as_on_a_gpu
 from tests.support import tiny
+
+
+@pytest.fixture(scope="module", params=["this machine's path", "the stock operations that a Mac uses"])
+def agent(request, checkpoint):
+    loaded = laya_mlx.load(checkpoint, dtype="float32")
+    if "stock" in request.param:
+        loaded.model_runner = as_on_a_gpu(loaded.model_runner)
+    return loaded
 
 
 def test_results_have_the_references_keys_in_its_order(agent, questions):

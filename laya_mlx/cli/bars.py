@@ -44,7 +44,7 @@ def _headline(answer: Answer) -> str:
     if answer["type"] == "choice":
         found = escape_terminal(answer["choice"])
     elif answer["type"] == "score":
-        found = f"{answer['score']:.2f} on a scale of 0 to {len(answer['legend']) - 1}"
+        found = escape_terminal(answer["legend"][str(answer_value(answer))])
     else:
         found = "yes" if answer_value(answer) else "no"
     if answer.get("out_of_scope"):
@@ -59,7 +59,7 @@ def _shares(answer: Answer) -> list[tuple[str, float, bool]]:
         return [("yes", answer["noul"], value)]
     p = answer["probabilities"]
     if answer["type"] == "score":
-        return [(escape_terminal(f"{key} {answer['legend'][key]}"), p[key], key == str(value)) for key in p]
+        return [(escape_terminal(answer["legend"][key]), p[key], key == str(value)) for key in p]
     ranked = sorted(p, key=lambda label: -p[label])
     rest = ranked[SHOWN:] if len(ranked) > SHOWN + 1 else []
     rows = [(escape_terminal(label), p[label], label == value) for label in ranked[: len(p) - len(rest)]]
@@ -70,15 +70,22 @@ def _notes(result: Result, key: Any) -> Iterator[str]:
     answer, usage = result["answers"][key], result["usage"]
     if answer.get("out_of_scope"):
         yield "this is unlike the texts that the model learned from"
-    elif answer.get("low_confidence"):
+    elif answer.get("answer_confidence", 1) < answer.get("abstention_threshold", 0):
         yield f"confidence {answer['answer_confidence']:g} is under {answer['abstention_threshold']:g}"
+    elif answer.get("low_confidence"):
+        yield "part of the state, read alone, leans the other way"
+    if answer.get("zero_shot"):
+        yield "from the question's wording alone: the model has had no labelled examples"
+    if "better_label" in answer:
+        yield f"it would rather say {escape_terminal(answer['better_label'])}, which was not offered"
     if window := answer.get("window"):
         span = f"tokens {window['token_start']:,}-{window['token_end']:,}"
         yield f"read in {window['count']} windows; see window {window['index'] + 1}, {span}"
     if key in usage.get("truncated_questions", ()):
         yield f"up to {usage['state_tokens_dropped']:,} of {usage['state_tokens']:,} state tokens went unread"
     if key in usage.get("cut_questions", ()):
-        yield "the question was cut" + (", and options became identical" * (key in usage.get("options", ())))
+        collided = key in usage.get("options", ())
+        yield "the question was cut, and options became identical" if collided else "the question was cut"
     if "model" in answer:
         yield f"answered by {escape_terminal(answer['model'])}"
 

@@ -3,6 +3,7 @@
 They are small beside the encoder, so they run in NumPy on the caller's thread, whatever the device.
 """
 
+import hashlib
 from collections.abc import Callable, Sequence
 from itertools import accumulate
 from typing import NamedTuple
@@ -23,6 +24,11 @@ def unit(x: np.ndarray) -> np.ndarray:
 def dots(x: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """`x @ rows.T`. For a few vectors, waking BLAS's threads would cost more than they save."""
     return np.einsum("ik,jk->ij", x, rows) if len(x) <= _FEW_VECTORS else x @ rows.T
+
+
+def checksum(weight: np.ndarray) -> str:
+    """Of a head's weights, which its config records."""
+    return hashlib.sha256(weight.tobytes()).hexdigest()
 
 
 def kernel(similarity: np.ndarray) -> np.ndarray:

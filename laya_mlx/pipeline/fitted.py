@@ -10,9 +10,9 @@ import numpy as np
 
 from ..checkpoint import Checkpoint
 from ..checkpoint.temperatures import softmax
-from ..errors import InputError, TooLongError
+from ..errors import CheckpointError, InputError, TooLongError
 from ..model.fitted_config import FITTED, FittedConfig
-from ..model.fitted_heads import WORDS, EarlyHead, Head, Views, dots
+from ..model.fitted_heads import WORDS, EarlyHead, Head, Views, checksum, dots
 from ..questions import Question, parse_questions
 from ..text import well_formed
 from ..types import Ids, Marks, Scope
@@ -70,6 +70,12 @@ class FittedHeads:
         config = self.config
         self._rows = RowMaker(config, checkpoint.cfg["max_len"], bool(checkpoint.config.classes))
         self._head = Head.of(tensor, Views.of(config), config.has_prior)
+        recorded = checkpoint.cfg.get("training", {}).get("heads")
+        if recorded and recorded != checksum(checkpoint.tensor(FITTED + "weight")):
+            raise CheckpointError(
+                f"the heads of {checkpoint.folder} are damaged: they do not have the checksum that `fit` "
+                "recorded. Restore the folder from a copy, or fit again"
+            )
         self._examples = None if config.least_similarity is None else tensor("examples")
         self._early = self._boilerplate = None
         if config.usual_boilerplate is not None:
@@ -91,9 +97,8 @@ class FittedHeads:
         if not self.pair:
             return None
         first, second = source.tok.encode_all(pair_texts(source.value, self.pair))
-        if (
-            min(len(first), len(second)) > MAX_PART
-        ):  # every piece of one is read with every piece of the other
+        # Every piece of one text is read with every piece of the other.
+        if min(len(first), len(second)) > MAX_PART:
             raise TooLongError(
                 f"one text of a pair may have any length, but not both over {MAX_PART:,} tokens"
             )
@@ -103,9 +108,8 @@ class FittedHeads:
         """Judge one round's parts, of all the states that are in hand."""
         found = self._read_early(queries, table)
         if rest := [at for at in range(len(queries)) if at not in found]:
-            found |= zip(
-                rest, (yield from self._read_fully([queries[at] for at in rest], submit)), strict=True
-            )
+            scores = yield from self._read_fully([queries[at] for at in rest], submit)
+            found |= zip(rest, scores, strict=True)
         return [found[at] for at in range(len(queries))]
 
     def seen_in_training(self, sources: Sequence[Source], submit: Submit) -> Steps[list[bool]]:

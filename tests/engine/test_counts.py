@@ -31,13 +31,13 @@ def test_both_sides_were_given_the_same_tokens(counted):
 
 @pytest.mark.parametrize("key", counts.COUNTS)
 @pytest.mark.parametrize("setting", ["default", "compiled, 64 rows"])
-def test_no_count_is_over_the_incumbents(counted, setting, key, request):
-    if key == "kernels" and setting != "default":
+@pytest.mark.parametrize("name", WORKLOADS)
+def test_no_count_is_over_the_incumbents(counted, name, setting, key, request):
+    if (name, key, setting) == ("ragged", "kernels", "compiled, 64 rows"):
         reason = "a ragged batch takes two attention groups here, and one padded pass at that setting"
         request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
     _, ours, settings = counted
-    for name in WORKLOADS:
-        assert ours[name][key] <= settings[setting][name][key], name
+    assert ours[name][key] <= settings[setting][name][key]
 
 
 def test_a_ragged_batch_takes_at_most_half_the_arithmetic(counted):

@@ -169,3 +169,11 @@ def test_what_measures_is_worded_apart_from_what_trains():
     assert not trained & {tuple(words(line)) for line in lines if words(line)}
     trained = {tuple(words(row["text"])) for row in negations.training_rows(["a", "b"])}
     assert not trained & {tuple(words(text)) for texts in negations.HELD_APART.values() for text in texts}
+
+
+def test_a_line_that_leans_to_yes_is_never_dropped_in_silence():
+    state = "Hello,\nA pickpocket stole my purse and card at the railway station.\nHow do I change my PIN?"
+    starter = laya_mlx.load("starter")
+    answer = starter.predict(state, starter.questions)["answers"]["lost_or_stolen"]
+    assert answer["noul"] > 0.5 or answer.get("out_of_scope")
+    assert not starter.gate(state, require={"lost_or_stolen": False}, risk="low")

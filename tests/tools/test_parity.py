@@ -18,7 +18,7 @@ from parity.cases import CASES, Case, noul
 from parity.checks import TOLERANCES, check_network, check_text, difference, samples
 from parity.metaspace import metaspace_tokenizer
 from parity.stand_ins import STAND_INS, donor_file
-from parity.variants import MISTAKES
+from parity.variants import MISTAKES, as_on_a_gpu, running
 from tests.support import tiny
 
 PUBLISHED = {
@@ -74,6 +74,22 @@ def test_every_check_passes_and_every_planted_mistake_is_caught(parity, checkpoi
     assert checks["float32"]["rows"] >= len({case.name for case in CASES}) >= 60
     assert checks["float16"]["errors"]["logit"] > 10 * checks["float32"]["errors"]["logit"]
     assert checks["8-bit weights"]["same"] > 0.9 * checks["8-bit weights"]["rows"]
+
+
+def test_every_row_matches_through_the_stock_operations_that_a_mac_uses(agent, records):
+    every = [one for case, record in zip(CASES, records, strict=True) for one in samples(case, record)]
+    with running(agent, as_on_a_gpu(agent.model_runner)):
+        assert check_network("stock", agent, every, TOLERANCES["float32"]).ok
+
+
+@pytest.mark.parametrize("classes", [0, 1], ids=["embedder", "cross-encoder"])
+def test_a_bert_matches_transformers_and_a_wrong_one_does_not(parity, tmp_path, monkeypatch, classes):
+    pytest.importorskip("transformers")
+    folder = tiny.bert(tmp_path / "bert", classes=classes)
+    result, checks = parity("--model", folder)
+    assert result.exit_code == 0 and {"token ids", "float32", "float16"} <= {name for _, name in checks}
+    monkeypatch.setattr(GpuOps, "activated", GpuOps.linear)
+    assert parity("--model", folder)[0].exit_code == 1
 
 
 def test_predict_gives_the_references_results(agent, records):

@@ -14,7 +14,7 @@ _PANEL = 75_000  # weights that stay in a core's cache while every run of tokens
 _AS_IS, _TRANSPOSED = 111, 112  # CBLAS's names for how a matrix is read
 
 
-def address(x: np.ndarray) -> int:
+def address(x: Any) -> int:
     """Of a contiguous array. This is three times as fast as `x.ctypes.data`."""
     return ctypes.addressof(ctypes.c_char.from_buffer(x))
 

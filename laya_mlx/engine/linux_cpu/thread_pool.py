@@ -24,8 +24,8 @@ def each(work: Callable[[Any], T], parts: Sequence[Any]) -> list[T]:
     if len(parts) == 1:
         return [work(parts[0])]
     while len(_workers) < len(parts) - 1:
-        _workers.append(tasks := SimpleQueue())
-        threading.Thread(target=_serve, args=(tasks,), name="laya-mlx pool", daemon=True).start()
+        _workers.append(SimpleQueue())
+        threading.Thread(target=_serve, args=(_workers[-1],), name="laya-mlx pool", daemon=True).start()
     replies: list[SimpleQueue] = [SimpleQueue() for _ in parts[1:]]
     for tasks, part, done in zip(_workers, parts[1:], replies, strict=False):
         tasks.put((work, part, done))

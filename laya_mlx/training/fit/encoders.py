@@ -15,13 +15,15 @@ from ...questions import Question
 from .embedder import Embedder, Text
 from .heads import fit_heads
 from .model import training_set
+from .report import can_cross_validate
 from .wording import instructions, label_names
 
 FAST = "sentence-transformers/all-MiniLM-L6-v2"  # good at subjects and intents
 TONE = "intfloat/e5-small-v2"  # takes twice as long; good at tone, at phrasing, and at labels' names
 MULTILINGUAL = "ibm-granite/granite-embedding-97m-multilingual-r2"
 CROSS_ENCODER = "cross-encoder/ms-marco-MiniLM-L6-v2"  # good at whether a passage answers a query
-_IF_CACHED = ("ibm-granite/granite-embedding-small-english-r2", MULTILINGUAL)  # when nothing downloads
+SMALL_ENGLISH = "ibm-granite/granite-embedding-small-english-r2"
+_IF_CACHED = (SMALL_ENGLISH, MULTILINGUAL)  # when nothing downloads
 
 _SURELY_FOREIGN = 0.005  # odds of English, which commands and codes hardly ever fall under
 _FOREIGN_SHARE = 0.01  # of texts
@@ -29,6 +31,7 @@ _MOST_TEXTS = 1000  # to detect the language of
 _TRIAL_ROWS, _TRIAL_ROWS_A_LABEL, _LEAST_TRIAL_ROWS, _TRIAL_CHARACTERS = 200, 4, 48, 40_000
 _GOOD, _NEARLY_PERFECT = 0.85, 0.97  # accuracy
 _MANY_LABELS = 20  # so many are subjects or intents, not shades of tone
+_TOO_FEW = "there are too few examples to compare encoders on"
 
 
 @dataclass
@@ -92,23 +95,24 @@ def choose_embedder(
     """Only the encoders that are tried are downloaded, and one that cannot be is passed over."""
     trials = _Trials(table, device, _sample(table))
     may_choose = model is None and not multilingual
+    measurable = any(map(can_cross_validate, table.targets.values()))
     if model is not None:
         choice = Choice(Embedder(model, device), "it was asked for")
     elif multilingual or _is_multilingual(table):
         reason = "other languages were asked for" if multilingual else "not all of the texts are in English"
         choice, may_choose = Choice(Embedder(MULTILINGUAL, device), reason), False
-    elif trials.rows:
+    elif measurable or (table.fields and trials.rows):
         choice = _first(trials, FAST, TONE, reason="it is the fastest")
     elif max(len(question.labels) for question in table.questions) >= _MANY_LABELS:
-        choice = _first(trials, FAST, TONE, reason="there are no labels, and it is best at many subjects")
+        choice = _first(trials, FAST, TONE, reason=f"{_TOO_FEW}, and it is best at many subjects")
     else:
-        choice = _first(trials, TONE, FAST, reason="there are no labels, and it reads a wording best")
+        choice = _first(trials, TONE, FAST, reason=f"{_TOO_FEW}, and it reads a wording best")
 
     if choice.embedder.is_cross_encoder and (table.fields or not table.texts):
         choice = choice._replace(embedder=choice.embedder.for_pairs(table.fields or ("query", "candidate")))
     elif table.fields and trials.rows:
         choice = _pair_or_joined(trials, choice, may_choose)
-    if may_choose and trials.rows and choice.embedder.name == FAST and not choice.embedder.config.pair:
+    if may_choose and measurable and choice.embedder.name == FAST and not choice.embedder.config.pair:
         choice = _fast_or_tone(trials, choice.embedder)
     if trials.failures:
         choice = choice._replace(

@@ -82,14 +82,17 @@ def fit(
         embedder, reason = choose_embedder(found, model, device, multilingual)
         texts, queries = found.inputs(embedder, rows := range(len(found.texts))), found.queries(rows)
         fitted = FittedModel(
-            embedder, texts, embedder(texts, progress), parsed, found.targets, queries=queries
+            embedder, texts, embedder(texts, progress), parsed, found.targets, groups=queries
         )
-        fitted, page_settings = learn_from_pages(fitted)
+        fitted, page_nouls = learn_from_pages(fitted)
         figures = _figures(fitted, found, labelled, examples, places, precision, bool(teacher))
+        for key in figures:
+            figures[key]["by_sentence"] = str(key) in page_nouls
         report.check_learned(figures)
 
         saved = {str(key): one["saved"]["thresholds"] for key, one in figures.items() if precision}
-        fitted.save(run.output, labelled.questions, state_format, thresholds=saved, **page_settings)
+        for_pages = {"page_nouls": page_nouls, "usual_parts": 0} if page_nouls else {}
+        fitted.save(run.output, labelled.questions, state_format, thresholds=saved, **for_pages)
         if teacher:
             run.remove()
     return {

@@ -49,6 +49,14 @@ class Heads(NamedTuple):
         """[vectors, labels] for each question."""
         return by_question(self.questions, np.concatenate([self.head(part)[0] for part in chunks(vectors)]))
 
+    def rescale(self, key: Any, slope: float, bias: np.ndarray) -> None:
+        """Multiply one question's logits by `slope`, and add `bias`."""
+        [columns] = _split(self.questions, np.arange(len(self.head.bias))[None])[key]
+        for tensor in (self.head.weight, self.head.bias, self.head.prior):
+            if tensor is not None:
+                tensor[columns] *= slope
+        self.head.bias[columns] += bias
+
 
 def chunks(rows: np.ndarray) -> list[np.ndarray]:
     """Parts that are small enough to compare with every landmark at once."""

@@ -1,6 +1,5 @@
 """A fitted model in memory: fit its heads to embedded texts, ask it, and save it."""
 
-import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -11,6 +10,7 @@ import numpy as np
 from ...checkpoint.weights import encoder_tensors
 from ...checkpoint.write import write_checkpoint
 from ...model.fitted_config import FITTED, FITTED_VERSION
+from ...model.fitted_heads import checksum
 from ...pipeline.reader import usual_parts
 from ...pipeline.state_format import StateFormat
 from ...questions import Question
@@ -21,7 +21,7 @@ from .embedder import Embedder, Text
 from .heads import TrainingSet, by_question, chunks, fit_heads
 
 _MOST_TEXTS = 2000  # to measure lengths and languages on
-_LEAST_QUERIES = 5  # to leave each out in turn
+_LEAST_GROUPS = 5  # to leave each out in turn
 
 
 class Predicted(NamedTuple):
@@ -36,23 +36,21 @@ def training_set(
     vectors: np.ndarray,
     questions: Sequence[Question],
     targets: Mapping[Any, np.ndarray],
-    queries: Sequence[str] = (),
+    groups: Sequence[Any] = (),
 ) -> TrainingSet:
-    """With each question's prior. Rows that have the same one of `queries` are left out together."""
-    views, groups = embedder.views, np.arange(len(texts))
-    if len(numbers := {query: at for at, query in enumerate(queries)}) >= _LEAST_QUERIES:
-        groups = np.array([numbers[query] for query in queries])
+    """With each question's prior. Rows of one of the `groups`, such as a query, are left out together."""
+    views, numbers = embedder.views, np.arange(len(texts))
+    if len(numbered := {group: at for at, group in enumerate(groups)}) >= _LEAST_GROUPS:
+        numbers = np.array([numbered[group] for group in groups])
     embeddings, names = views.embeddings(vectors), {}
     if embedder.config.pair:
         priors = {one.id: wording.match_prior(one, embeddings, targets[one.id]) for one in questions}
     else:
-        worded, unrelated = (
-            wording.read_wording(questions, embedder, views),
-            views.embeddings(embedder.unrelated),
-        )
+        worded = wording.read_wording(questions, embedder, views)
+        unrelated = views.embeddings(embedder.unrelated)
         names = {key: own.names for key, own in worded.items()}
         priors = {key: wording.wording_prior(own, embeddings, unrelated) for key, own in worded.items()}
-    return TrainingSet(vectors, views, questions, targets, groups, names, priors)
+    return TrainingSet(vectors, views, questions, targets, numbers, names, priors)
 
 
 class FittedModel:
@@ -70,10 +68,10 @@ class FittedModel:
         questions: Sequence[Question],
         targets: Mapping[Any, np.ndarray],
         changed: float = early.CHANGED_ANSWERS,
-        queries: Sequence[str] = (),
+        groups: Sequence[Any] = (),
     ) -> None:
         self.embedder, self.texts, self.questions = embedder, texts, questions
-        self.data = training_set(embedder, texts, vectors, questions, targets, queries)
+        self.data = training_set(embedder, texts, vectors, questions, targets, groups)
         self.heads = heads = fit_heads(self.data)
         self.zero_shot = [key for key, own in targets.items() if not own.any()]
         # Each text's probabilities from a fit that never saw it, by whichever head would answer it.
@@ -127,15 +125,14 @@ class FittedModel:
         lengths = list(map(len, embedder.tok.encode_all(texts)))
         typical, longer = np.quantile(lengths or [embedder.max_len], [0.5, 0.98]).astype(int).tolist()
         counts = [self.data.targets[question.id].sum(0) + 0.5 for question in self.questions]
+        neutral = np.concatenate([np.log(own / own.sum(), dtype=float) for own in counts])
+        by_sentence = texts and state_format is StateFormat.TEXT and not embedder.config.pair
         config = replace(
             embedder.config,
             landmarks=len(self.heads.landmarks),
             outputs=len(tensors["bias"]),
             has_prior="prior" in tensors,
-            neutral=np.concatenate([np.log(own / own.sum()) for own in counts])
-            .astype(float)
-            .round(3)
-            .tolist(),
+            neutral=neutral.round(3).tolist(),
             typical=typical,
             least_similarity=self.least_similarity,
             english_tokens=None if embedder.is_multilingual else scope.english_tokens(texts, lengths),
@@ -156,17 +153,12 @@ class FittedModel:
         cfg = checkpoint.cfg | {
             "max_len": embedder.max_len,
             "window": max(SMALLEST_WINDOW, longer),
-            "usual_parts": usual_parts(texts)
-            if texts and state_format is StateFormat.TEXT and not config.pair
-            else 0,
+            "usual_parts": usual_parts(texts) if by_sentence else 0,
             **state_format.as_config(),
             "questions": questions,
             "fitted": {"version": FITTED_VERSION, **asdict(config)},
             # The checksum shows damage, and a calibration file names it, so that it suits no other fit.
-            "training": {
-                "texts": len(self.texts),
-                "heads": hashlib.sha256(tensors["weight"].tobytes()).hexdigest(),
-            },
+            "training": {"texts": len(self.texts), "heads": checksum(tensors["weight"])},
             **more,
         }
         stored = {FITTED + name: np.ascontiguousarray(tensor) for name, tensor in tensors.items()}

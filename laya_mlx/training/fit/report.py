@@ -1,6 +1,7 @@
 """What `fit` says of a model: cross-validated figures, rows that may be mislabelled, and advice."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -22,13 +23,17 @@ _TRAIN = (
 )
 
 
+def can_cross_validate(targets: np.ndarray) -> bool:
+    """With its only example left out, a label is known by its name alone, which is not how the model runs."""
+    counts = targets.sum(0)
+    return bool(counts[counts >= 1.5].sum() > counts.sum() / 2)
+
+
 def figures(question: Question, p: np.ndarray, targets: np.ndarray, precision: float | None) -> Report:
     """From every text's leave-one-out probabilities. Where nothing can be measured, `accuracy` is None."""
     rows, counts = targets.any(1), targets.sum(0)
-    names: Sequence[Any] = question.legend or question.labels
-    too_few = [name for name, count in zip(names, counts.round().tolist(), strict=True) if count < FEWEST]
-    # With its only example left out, a label is known by its name alone, which is not how the model runs.
-    if counts[counts >= 1.5].sum() <= counts.sum() / 2 and not precision:
+    too_few = list(compress(question.legend or question.labels, counts.round() < FEWEST))
+    if not can_cross_validate(targets) and not precision:
         found = {"type": question.type, "rows": int(rows.sum()), "accuracy": None, "learned": None}
         return found | {"zero_shot": not rows.any(), "too_few": too_few}
     found = question_report(question, Predictions.from_probabilities(p[rows]), targets[rows], precision)
@@ -105,10 +110,13 @@ def _model_lines(report: Report) -> Iterator[tuple[str, str]]:
     if report["pair"]:
         yield "reads", f"a pair of texts, {report['pair'][0]!r} and {report['pair'][1]!r}"
     if report["early"]:
-        yield (
-            "early answers",
-            f"{report['early']:.0%} of texts are answered from their words, without the encoder",
-        )
+        yield "early answers", f"{report['early']:.0%} of texts are answered without running the encoder"
+    for key, found in report["questions"].items():
+        if found.get("by_sentence"):
+            yield (
+                "reads pages",
+                f"one sentence decides {key!r}, so each is judged alone; figures are for pages",
+            )
 
 
 def _question_text(key: Any, found: Report, precision: float | None) -> str:
@@ -122,20 +130,19 @@ def _question_text(key: Any, found: Report, precision: float | None) -> str:
     lines = [
         ("accuracy", "not measured: with no labels, it answers from the question's wording"),
         ("confidence", "is kept modest, and `gate` never acts on these answers"),
-        (
-            "to improve it",
-            "label some texts and fit again; `laya-mlx log review` picks them from its traffic",
-        ),
+        ("to improve it", "label some texts and fit again; `laya-mlx log export --as review` picks them"),
     ]
     return block(title, lines)
+
+
+def _is_weak(found: Report) -> bool:
+    return bool(1 - found["accuracy"] > (1 - _WEAK) * (1 - found["majority"]))
 
 
 def _advice(found: Report) -> Iterator[tuple[str, str]]:
     if found["too_few"]:
         yield "too few examples", f"give at least {FEWEST}, and better 10, of {some(found['too_few'])}"
-    elif found["rows"] >= 2 * _ROWS_TO_JUDGE and 1 - found["accuracy"] > (1 - _WEAK) * (
-        1 - found["majority"]
-    ):
+    elif found["rows"] >= 2 * _ROWS_TO_JUDGE and _is_weak(found):
         yield "weak", f"it is little better than always giving the commonest label. {_TRAIN}"
     if found.get("blank"):
         yield "left out", f"{found['blank']:,} rows with no label"

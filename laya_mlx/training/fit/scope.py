@@ -33,9 +33,8 @@ def least_similarity(nearest: np.ndarray) -> float:
 
 def english_tokens(texts: Sequence[str], lengths: Sequence[int]) -> float | None:
     """The tokens to a word over which a text's language is checked, or None if that would flag its own."""
-    ratios = list(map(tokens_per_word, texts, lengths))
-    typical, high = np.quantile(ratios or [1], [0.5, 0.9]).tolist()
+    typical = np.median(list(map(tokens_per_word, texts, lengths)) or [1])
     # Commands and code do not tokenise as English does, so there only other alphabets are checked.
-    most = max(_ENGLISH_TOKENS, high) if typical <= _PROSE_TOKENS else _NO_LIMIT
+    most = _ENGLISH_TOKENS if typical <= _PROSE_TOKENS else _NO_LIMIT
     foreign = sum(is_foreign(text, length, most) for text, length in zip(texts, lengths, strict=True))
     return most if foreign <= _OWN_TEXTS_FOREIGN * len(texts) else None

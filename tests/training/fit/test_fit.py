@@ -258,3 +258,84 @@ def test_the_saved_model_answers_as_the_heads_in_memory_do(model):
     texts = [THEFT, "a new pin for euros this week", "hello"]
     wanted = np.hstack(list(fitted.predict(texts).probabilities.values()))
     assert np.allclose(list(map(shares, model.predict_batch(texts, QUESTIONS))), wanted, atol=5e-3)
+
+
+def test_one_example_of_each_label_or_contradictions_claim_no_accuracy(cli, tmp_path):
+    table = write(tmp_path / "one.csv", pairs()[::20])
+    said = cli("fit", table, "-o", tmp_path / "one", "-m", tiny.STUDENT_V1).stdout
+    assert "not measured" in said and "100" not in said
+    both_ways = [row | {"topic": label} for row in pairs()[::5] for label in ("theft", "rates")]
+    assert fit(both_ways, tmp_path)["questions"]["topic"]["accuracy"] == 0.5
+
+
+def test_one_row_against_many_is_blamed_on_its_count(tmp_path):
+    rows = [row | {"topic": "usual" if at else "rare"} for at, row in enumerate(pairs())]
+    with pytest.raises(NotLearnedError, match="'rare' has 1"):
+        fit(rows, tmp_path)
+
+
+def test_a_column_of_one_to_five_is_a_score_with_a_mean_error(tmp_path):
+    stars = {"theft": 1, "rates": 3, "pin": 5}
+    rows = [
+        {"text": row["text"], "stars": stars[row["topic"]] - (at % 5 == 4 and at > 20)}
+        for at, row in enumerate(ROWS)
+    ]
+    found = fit(rows, tmp_path)["questions"]["stars"]
+    assert found["type"] == "score" and 0 < found["mean_absolute_error"] < 1
+
+
+@pytest.mark.parametrize("more", [{"channel": "mail"}, {"amount": 20, "new": True}], ids=["texts", "JSON"])
+def test_the_order_of_a_states_keys_changes_no_answer(tmp_path, more):
+    rows = [
+        {"state": {"text": row["text"], "from": "a customer"} | more, "topic": row["topic"]} for row in ROWS
+    ]
+    (table := tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    laya_mlx.fit(table, tmp_path / "model", labels="topic", model=tiny.STUDENT_V1)
+    agent, state = laya_mlx.load(tmp_path / "model"), rows[0]["state"]
+    forward, backward = agent.predict_batch([state, dict(reversed(state.items()))], agent.questions)
+    assert forward == backward and "out_of_scope" not in backward["answers"]["topic"]
+
+
+def test_a_calibration_changes_no_abstention(tmp_path):
+    noisy = [row | {"topic": "pin"} if at % 7 == 0 else row for at, row in enumerate(pairs())]
+    fit(noisy, tmp_path, precision=0.6)
+    with pytest.warns(UserWarning, match="limit"):
+        laya_mlx.calibrate(tmp_path / "model", tmp_path / "rows.csv", output=tmp_path / "calibration.json")
+    texts = [f"{one['text']} and {other['text']}" for one, other in zip(ROWS[:25], ROWS[25:], strict=True)]
+
+    def answers(**keywords):
+        agent = laya_mlx.load(tmp_path / "model", **keywords)
+        return [result["answers"]["topic"] for result in agent.predict_batch(texts, agent.questions)]
+
+    before, after = answers(), answers(calibration=tmp_path / "calibration.json")
+    assert before != after and {one["abstention"] for one in before} == {"passed", "abstained"}
+    assert [one["abstention"] for one in before] == [one["abstention"] for one in after]
+
+
+def test_a_head_whose_bytes_were_zeroed_is_refused(folder, tmp_path):
+    copy = shutil.copytree(folder, tmp_path / "copy")
+    tensors = safetensors.numpy.load_file(copy / "model.safetensors")
+    tensors["fitted.weight"] = np.zeros_like(tensors["fitted.weight"])
+    safetensors.numpy.save_file(tensors, copy / "model.safetensors")
+    with pytest.raises(CheckpointError, match="damaged"):
+        laya_mlx.load(copy)
+
+
+def test_an_output_folder_that_holds_only_the_finders_file_is_empty(tmp_path):
+    (tmp_path / "model").mkdir()
+    (tmp_path / "model/.DS_Store").write_bytes(b"\0")
+    fit(pairs(), tmp_path)
+    assert laya_mlx.load(tmp_path / "model").questions
+
+
+def test_a_bert_is_an_encoder_too_with_its_own_settings(tmp_path):
+    bert = tiny.bert(tmp_path / "bert")
+    (bert / "sentence_bert_config.json").write_text('{"do_lower_case": true}')
+    laya_mlx.fit(write(tmp_path / "rows.csv", pairs()), tmp_path / "model", model=bert)
+    agent = laya_mlx.load(tmp_path / "model")
+    lower, upper = agent.predict_batch([ROWS[0]["text"], ROWS[0]["text"].upper()], agent.questions)
+    assert lower == upper and lower["answers"]["topic"]["choice"] == "theft"
+    (bert / "1_Pooling").mkdir()
+    (bert / "1_Pooling/config.json").write_text('{"pooling_mode_max_tokens": true}')
+    with pytest.raises(CheckpointError, match="pooling_mode_max_tokens"):
+        laya_mlx.fit(tmp_path / "rows.csv", tmp_path / "other", model=bert)
