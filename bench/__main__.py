@@ -89,8 +89,8 @@ def main(
     Example:
       python -m bench --model multilingual --against --strategies
     See also:
-      python -m bench.memory    memory over thousands of calls
-      python -m bench.counts    the work of a GPU, counted on any machine
+      python -m bench.classifiers    a fitted model against other classifiers
+      python -m bench.counts         the work of a GPU, counted on any machine
     """
     peers = installed(incumbent) if against == "installed" else against.split(",") if against else []
     races: dict[str, Any] = {}

@@ -131,15 +131,19 @@ def prepare(data: Path, folder: Path, cases: tuple[str, ...]) -> None:
 @FOLDER
 @click.option("--batch", default=1000, show_default=True, help="Texts in the one large call.")
 @click.option("--singles", default=250, show_default=True, help="Texts that are asked one at a time.")
+@click.option("--rounds", default=5, show_default=True, help="In each, every contender starts anew.")
 @click.option("--plot", "picture", type=click.Path(dir_okay=False, path_type=Path))
-def race(folder: Path, batch: int, singles: int, picture: Path | None) -> None:
-    """No text is asked twice. The last two columns are speeds, as multiples of ONNX Runtime's."""
+def race(folder: Path, batch: int, singles: int, rounds: int, picture: Path | None) -> None:
+    """Each figure is the median of the rounds. The last two columns are speeds, over ONNX Runtime's."""
     cases = [folder / case for case in CASES if (folder / case).is_dir()]
     results: dict[str, dict[str, dict[str, float]]] = {case.name: {} for case in cases}
-    for contender in COLOURS:
-        for case, found in zip(cases, alone(timings, contender, cases, batch, singles), strict=True):
-            accuracy = float((case / f"{contender}.accuracy").read_text())
-            results[case.name][contender] = found | {"accuracy": accuracy}
+    turns = [{one: alone(timings, one, cases, batch, singles) for one in COLOURS} for _ in range(rounds)]
+    for (at, case), contender in product(enumerate(cases), COLOURS):
+        own = [turn[contender][at] for turn in turns]
+        found = {key: float(np.median([one[key] for one in own])) for key in own[0]}
+        results[case.name][contender] = found | {
+            "accuracy": float((case / f"{contender}.accuracy").read_text())
+        }
     lines = [
         [
             name,
@@ -153,17 +157,7 @@ def race(folder: Path, batch: int, singles: int, picture: Path | None) -> None:
         for name, found in results.items()
         for contender, own in found.items()
     ]
-    header = [
-        "case",
-        "contender",
-        "accuracy",
-        "texts/s",
-        "median ms",
-        "mean ms",
-        "P95 ms",
-        "batch",
-        "one text",
-    ]
+    header = ["case", "who", "accuracy", "texts/s", "median ms", "mean ms", "P95 ms", "batch", "one text"]
     click.echo(f"{table(header, lines)}\n\n{describe(machine())}")
     if picture:
         plot(results, picture)

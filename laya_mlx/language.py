@@ -4,12 +4,11 @@ import re
 import threading
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator
 from functools import cache
 from typing import Any, NamedTuple, TypedDict
 
 from .questions import State
-from .text import state_text
+from .text import leaves, state_text
 
 _MOST_PASSAGES = 256  # a longer state is judged in this many runs of passages
 _FOREIGN_ODDS = 0.05  # below this, one passage outweighs the English around it
@@ -85,17 +84,10 @@ def english_odds(text: str) -> float:
     return _guess(words).english_odds if words else 1.0
 
 
-def _strings(value: Any) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list | tuple):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _strings(item)
-
-
 def _passages(state: State) -> list[str]:
     """Each field, line and sentence that has words, without what belongs to no language."""
-    text = unicodedata.normalize("NFKC", "\n".join(_CODE.sub(" ", part) for part in _strings(state)))
+    fields = (_CODE.sub(" ", value) for _, value in leaves(state) if isinstance(value, str))
+    text = unicodedata.normalize("NFKC", "\n".join(fields))
     text = _ASCII_RUN.sub(_word_or_nothing, _LONE_GREEK.sub("", text))
     found = dict.fromkeys(" ".join(part.split()) for part in _BREAK.split(text))
     return [passage for passage in found if any(map(str.isalpha, passage))]

@@ -39,13 +39,20 @@ class Question:
     legend: tuple[str, ...] = ()
     aggregate: str = "auto"
 
+    @property
+    def instructions(self) -> str:
+        return self.prompt.partition(": ")[2]
+
+    @property
+    def names(self) -> tuple[Any, ...]:
+        """Its labels as a person knows them: a score's levels in words, and not by position."""
+        return self.legend or self.labels
+
 
 def parse_questions(questions: Questions) -> list[Question]:
     """A program asks the same questions again and again, so the recent ones are remembered."""
-    try:
-        key = pickle.dumps(
-            questions
-        )  # unlike `==`, this tells 1 from True, and one order of keys from another
+    try:  # unlike `==`, a pickle tells 1 from True, and one order of keys from another
+        key = pickle.dumps(questions)
     except Exception:
         return _parse_all(questions)
     return list(_remembered(key, questions)) if len(key) <= _REMEMBERED_BYTES else _parse_all(questions)

@@ -8,7 +8,7 @@ from typing import Any, Self, cast
 
 from .compat import RunnerAliases
 from .decisions.decide import decide, decide_batch
-from .decisions.gate import EarlyResult, gate_state
+from .decisions.gate import EarlyResult, gate_state, is_early
 from .decisions.rank import rank
 from .errors import InputError
 from .hooks import PredictContext, fire, gather
@@ -132,7 +132,7 @@ class Runner(RunnerAliases, ABC):
 
 def _is_early(result: Any) -> bool:
     answers = result.get("answers", {}).values() if isinstance(result, dict) else ()
-    return any(answer.get("head") == "words" for answer in answers)
+    return any(map(is_early, answers))
 
 
 def _one_each(found: Any, states: Sequence[State], name: str) -> list[Any]:

@@ -1,6 +1,7 @@
 """Turn a caller's values into the text that the model reads, within stated limits."""
 
 import json
+from collections.abc import Iterator
 from typing import Any
 
 from .errors import StateTypeError, TooLongError
@@ -8,6 +9,8 @@ from .frames import plain
 
 MAX_CHARACTERS = 1_000_000
 MAX_DEPTH = 100
+
+Path = tuple[Any, ...]  # the keys and list positions that lead to a value
 
 
 def as_text(value: Any, what: str, *, stringify: bool = False) -> str:
@@ -26,6 +29,15 @@ def state_text(state: Any) -> str:
     if plain(state) is None:
         raise StateTypeError(f"the state is {state}; give text, a dict or a list")
     return as_text(state, "the state")
+
+
+def leaves(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
+    """Every string, number, flag and null in `value`, at any depth, with its path."""
+    if isinstance(value, dict | list | tuple):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from leaves(item, (*path, key))
+    else:
+        yield path, value
 
 
 def well_formed(text: str) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 from laya_mlx import Agent
 
 # Each is right if the noul says no, or if `intent` gives another label.
-HELD_APART = {
+TEST_SENTENCES = {
     "refund": [
         "I do not want a refund",
         "A refund isn't what I'm after, just an explanation",
@@ -211,7 +211,7 @@ def training_rows(intents: list[str], count: int = 3000) -> list[dict[str, Any]]
 def answered_right(starter: Agent) -> dict[str, bool]:
     """For each test sentence, whether the starter saw the negation. The out-of-scope mark earns nothing."""
     right = {}
-    for key, texts in HELD_APART.items():
+    for key, texts in TEST_SENTENCES.items():
         for text, result in zip(texts, starter.predict_batch(texts, starter.questions or {}), strict=True):
             answers = result["answers"]
             right[text] = answers[key]["noul"] < 0.5 if key in answers else answers["intent"]["choice"] != key

@@ -13,7 +13,7 @@ from .folder import Checkpoint, checkpoint_errors, read_header
 from .locate import AGENT_CONFIG, BARE_CONFIG, WEIGHTS, BareEncoderError, locate
 from .upgrade import with_rope_parameters
 
-_FILES = (BARE_CONFIG, "tokenizer_config.json", "tokenizer.json", WEIGHTS)
+ENCODER_FILES = (BARE_CONFIG, "tokenizer_config.json", "tokenizer.json", WEIGHTS)
 _MODULES, _POOLING = "modules.json", "1_Pooling/config.json"
 _READING, _PROMPTS = "sentence_bert_config.json", "config_sentence_transformers.json"
 _POOLING_KEYS = {"pooling_mode_cls_token": "cls", "pooling_mode_mean_tokens": "mean"}
@@ -42,9 +42,11 @@ class BareEncoder(Checkpoint):
 
     def __init__(self, folder: Path, name: str) -> None:
         self.folder = self.tokenizer_folder = folder
-        for file in _FILES:
+        for file in ENCODER_FILES:
             if not (folder / file).is_file():
-                raise CheckpointError(f"{folder / file} is missing; an encoder needs {', '.join(_FILES)}")
+                raise CheckpointError(
+                    f"{folder / file} is missing; an encoder needs {', '.join(ENCODER_FILES)}"
+                )
         self.header, self.data_start = read_header(folder / WEIGHTS)
         with checkpoint_errors(name, "give a BERT or ModernBERT encoder, or a Laya checkpoint"):
             self.encoder_cfg = dict(read_json(folder / BARE_CONFIG))
@@ -73,7 +75,7 @@ def open_model(
             return Checkpoint(folder)
     except BareEncoderError:
         folder = locate(
-            name, subfolder, revision, None, offline, _FILES, (_MODULES, _POOLING, _READING, _PROMPTS)
+            name, subfolder, revision, None, offline, ENCODER_FILES, (_MODULES, _POOLING, _READING, _PROMPTS)
         )
     return BareEncoder(folder, str(name))
 

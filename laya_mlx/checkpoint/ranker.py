@@ -7,11 +7,10 @@ import numpy as np
 from ..errors import CheckpointError
 from ..files import read_json
 from ..model.fitted_config import EMBEDS_ONLY, FITTED
-from .encoder import BareEncoder
+from .encoder import ENCODER_FILES, BareEncoder
 from .folder import Checkpoint
-from .locate import BARE_CONFIG, WEIGHTS, BareEncoderError, locate
+from .locate import BARE_CONFIG, BareEncoderError, locate
 
-_FILES = (BARE_CONFIG, "tokenizer_config.json", "tokenizer.json", WEIGHTS)
 _QUESTION = {"type": "noul", "instructions": "Does the `candidate` answer the `query`?"}
 _SLOPE = 0.5  # a cross-encoder's logits reach ±11, where rounded probabilities would tie
 
@@ -44,4 +43,4 @@ def open_to_answer(
             labels = ()
         if len(labels) != 1:
             raise refusal from None
-    return Ranker(locate(*where, files=_FILES), str(name))
+    return Ranker(locate(*where, files=ENCODER_FILES), str(name))

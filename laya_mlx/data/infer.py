@@ -64,7 +64,7 @@ def _holds_sentences(cells: list[Any]) -> bool:
 
 def column_like_labels(table: Table, question: Question, taken: Iterable[str]) -> str | None:
     """A column that nothing reads, though its name or its cells suggest that it answers `question`."""
-    known = set() if question.type == "noul" else set(map(fold, question.legend or question.labels))
+    known = set() if question.type == "noul" else set(map(fold, question.names))
     used = {*table.state_columns, *taken}
     for name, cells in table.sample.items():
         fitting = sum(fold(cell) in known for cell in cells)

@@ -206,9 +206,8 @@ class LabelColumn:
         self.name = name
         self._targets = {question.id: Targets(question, first_level) for question in questions}
         nouls = {spelling(question.id): question.id for question in questions if question.type == "noul"}
-        self._tags = (
-            {} if list(nouls) == [spelling(name)] else nouls
-        )  # in a noul's own column, a list is votes
+        # In a noul's own column, a list holds votes, and not tags.
+        self._tags = {} if list(nouls) == [spelling(name)] else nouls
         self._listed: set[str] = set()  # every tag read so far
         # The questions may have been written for the classes' names, or for their numbers.
         self._classes = max(class_names, range(len(class_names)), key=self._count_known)

@@ -15,11 +15,6 @@ from .predictor import Predictor
 DEFAULT_BELOW = 0.9
 
 
-def Learned(name: str, questions: Questions | None) -> ModelSpec:
-    """Goes once training/train/train.py uses `ModelSpec`."""
-    return ModelSpec(name, {"questions": questions})
-
-
 @dataclass
 class Fallback:
     student: ModelSpec

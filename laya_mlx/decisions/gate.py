@@ -41,7 +41,7 @@ class Verdict:
 
 
 class EarlyResult(dict):
-    """A result that skipped the encoder. `recheck` predicts again with it, which is what a gate needs."""
+    """A result that took a shortcut. `recheck` predicts again without one, which is what a gate needs."""
 
     def __init__(self, result: Result, recheck: Callable[[], Result]) -> None:
         super().__init__(result)
@@ -49,6 +49,11 @@ class EarlyResult(dict):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return dict, (dict(self),)
+
+
+def is_early(answer: Mapping[str, Any]) -> bool:
+    """Whether it skipped the encoder, or the judging of each sentence alone."""
+    return answer.get("head") == "words" or "unsplit" in answer
 
 
 class _Typed(str):
@@ -226,8 +231,8 @@ def _doubt(result: Result, key: Any, p: float) -> str | None:
         return "only a shortlist of its options was offered"
     if answer.get("zero_shot"):
         return "the model was fitted with no labelled examples"
-    if answer.get("head") == "words":
-        return "it is an early answer, from word vectors alone; predict with early=False"
+    if is_early(answer):
+        return "it is an early answer; predict with early=False"
     if answer.get("low_confidence") or answer.get("abstention", "passed") != "passed":
         return "the model abstained"
     if "window" in answer and p < answer.get("abstention_threshold", 0):

@@ -110,7 +110,7 @@ def question_report(
     """
     p, label, confidence, out_of_scope, abstained = predictions
     truth, right, count = true_labels(targets), credit(label, targets), len(targets)
-    names = question.legend or question.labels
+    names = question.names
     model, guessing = Totals.of(predictions, targets), Totals.of_guessing(targets)
     labels = [
         {"label": name, **metrics.f1_scores(label == index, truth[:, index])}

@@ -32,9 +32,6 @@ class Encoder:
         """The input of the first layer."""
         return _ARCHITECTURES[self.config.architecture].embed(self, tokens, batch)
 
-    def embedding_norm(self, tokens: mx.array) -> mx.array:
-        return self.norm(tokens, "embeddings.norm")
-
     def layer(self, index: int, x: mx.array, layout: Layout) -> mx.array:
         return _ARCHITECTURES[self.config.architecture].layer(self, index, x, layout)
 

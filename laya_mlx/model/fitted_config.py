@@ -28,7 +28,7 @@ class FittedConfig:
     least_similarity: float | None = None  # to the nearest example, for a text to be in scope
     usual_boilerplate: float | None = None  # a text that scores more may have a greeting or a signature
     english_tokens: float | None = None  # a text with more tokens to a word may be in another language
-    early: Mapping[str, Any] | None = None  # the early head's `landmarks`, and its limits
+    early: Mapping[str, Any] | None = None  # the early head's sizes and limits
     zero_shot: Sequence[str] = ()  # the questions that were fitted with no labels
 
     @classmethod
@@ -52,6 +52,7 @@ class FittedConfig:
             shapes |= {"boilerplate.weight": (1, VIEWS * width), "boilerplate.bias": (1,)}
         if self.early:
             shapes |= self._head_shapes("early.", self.early["landmarks"], [1], width)
+            shapes["early.vocabulary"] = (self.early["vocabulary"],)
         return {FITTED + name: shape for name, shape in shapes.items()}
 
     def _head_shapes(

@@ -4,16 +4,19 @@ They are small beside the encoder, so they run in NumPy on the caller's thread, 
 """
 
 import hashlib
-from collections.abc import Callable, Sequence
+import sys
+from collections.abc import Callable, Mapping, Sequence
 from itertools import accumulate
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from ..types import Ids
 from .fitted_config import FittedConfig
 
 SHARPNESS = 2.0  # of the kernel: how fast a landmark's say falls off with its distance
-_FEW_VECTORS = 4
+_TILE_VECTORS = 32
+_SMALL_PRODUCT = 450_000  # multiplications, up to which OpenBLAS stays on the calling thread
 
 
 def unit(x: np.ndarray) -> np.ndarray:
@@ -22,8 +25,18 @@ def unit(x: np.ndarray) -> np.ndarray:
 
 
 def dots(x: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """`x @ rows.T`. For a few vectors, waking BLAS's threads would cost more than they save."""
-    return np.einsum("ik,jk->ij", x, rows) if len(x) <= _FEW_VECTORS else x @ rows.T
+    """`x @ rows.T`. On Linux it is cut into products too small to wake NumPy's threads.
+
+    Those spin for a tenth of a second after their work, on the cores that the encoder needs next.
+    """
+    if sys.platform != "linux" or not x.size * rows.size:
+        return x @ rows.T
+    (count, size), width = x.shape, min(len(x), _TILE_VECTORS)
+    tiles = np.ascontiguousarray(np.resize(x, (-(-count // width), width, size)).swapaxes(1, 2))
+    found, step = np.empty((len(tiles), len(rows), width), np.float32), _SMALL_PRODUCT // (width * size) or 1
+    for start in range(0, len(rows), step):
+        np.matmul(rows[start : start + step], tiles, out=found[:, start : start + step])
+    return found.swapaxes(1, 2).reshape(-1, len(rows))[:count]
 
 
 def checksum(weight: np.ndarray) -> str:
@@ -31,8 +44,10 @@ def checksum(weight: np.ndarray) -> str:
     return hashlib.sha256(weight.tobytes()).hexdigest()
 
 
-def kernel(similarity: np.ndarray) -> np.ndarray:
-    return np.exp(SHARPNESS * (similarity - 1))
+def kernel(similarity: np.ndarray, sharpness: float = SHARPNESS) -> np.ndarray:
+    exponent = similarity - 1
+    exponent *= sharpness
+    return np.exp(exponent, out=exponent)
 
 
 class Views(NamedTuple):
@@ -40,6 +55,7 @@ class Views(NamedTuple):
 
     shares: Sequence[float]  # of each view in the similarity of two texts
     pooled: int | None  # the view that is the encoder's own embedding; None for a pair, which has none
+    sharpness: float = SHARPNESS
 
     @classmethod
     def of(cls, config: FittedConfig) -> "Views":
@@ -53,7 +69,8 @@ class Views(NamedTuple):
         return unit(vectors[:, self.pooled * width : (self.pooled + 1) * width])
 
 
-WORDS = Views((1.0,), 0)  # the early head's vector is only the mean of a text's word vectors
+# The early head reads only the mean of a text's word vectors. A flatter kernel knows better when it is right.
+WORDS = Views((1.0,), 0, 0.5)
 
 
 class Space(NamedTuple):
@@ -95,10 +112,25 @@ class Head(NamedTuple):
     def __call__(self, vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The logits, and each vector's similarity to its nearest landmark."""
         similarity = dots(self.space(vectors), self.landmarks)
-        logits = dots(kernel(similarity), self.weight) + self.bias
+        logits = dots(kernel(similarity, self.space.views.sharpness), self.weight) + self.bias
         if self.prior is not None:
             logits += dots(self.space.views.embeddings(vectors), self.prior)
         return logits, similarity.max(1, initial=-1)
+
+
+class EarlyLimits(NamedTuple):
+    """What a text must reach to be answered early."""
+
+    least_confidence: float  # in every question
+    least_similarity: float  # to the nearest landmark
+    least_similarity_if_new: float  # for a text with a token that no example has, which may be out of scope
+    most_tokens: int
+
+    def passed(
+        self, confidence: np.ndarray, similarity: np.ndarray, tokens: np.ndarray, has_new: np.ndarray
+    ) -> np.ndarray:
+        near = similarity >= np.where(has_new, self.least_similarity_if_new, self.least_similarity)
+        return near & (tokens > 0) & (tokens <= self.most_tokens) & (confidence >= self.least_confidence)
 
 
 class EarlyHead(NamedTuple):
@@ -106,19 +138,28 @@ class EarlyHead(NamedTuple):
 
     head: Head
     sizes: Sequence[int]  # how many labels each question has
-    least_confidence: float  # in every question
-    least_similarity: float  # to the nearest landmark
-    most_tokens: int
+    vocabulary: frozenset[int]  # the tokens of its examples
+    limits: EarlyLimits
     temperature: float  # which calibrates the answers that it gives
 
-    def __call__(self, words: np.ndarray, tokens: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The logits, and which rows it is sure of. `tokens` has the length of each text."""
+    @classmethod
+    def of(cls, tensor: Callable[[str], np.ndarray], sizes: Sequence[int], config: Mapping[str, Any]) -> Self:
+        vocabulary = frozenset(tensor("vocabulary").astype(int).tolist())
+        limits = EarlyLimits(**config["limits"])
+        return cls(Head.of(tensor, WORDS), sizes, vocabulary, limits, config["temperature"])
+
+    def tensors(self) -> dict[str, np.ndarray]:
+        return self.head.tensors() | {"vocabulary": np.array(sorted(self.vocabulary), np.float32)}
+
+    def config(self) -> dict[str, Any]:
+        counts = {"landmarks": len(self.head.landmarks), "vocabulary": len(self.vocabulary)}
+        return counts | {"limits": self.limits._asdict(), "temperature": self.temperature}
+
+    def __call__(self, words: np.ndarray, texts: Sequence[Ids]) -> tuple[np.ndarray, np.ndarray]:
+        """The logits, and which of the texts it is sure of. `words` are their vectors."""
         logits, similarity = self.head(words)
         starts = list(accumulate(self.sizes[:-1], initial=0))
         below_top = logits - np.maximum.reduceat(logits, starts, 1).repeat(self.sizes, 1)
         confidence = 1 / np.add.reduceat(np.exp(below_top), starts, 1).max(1)
-        return logits / self.temperature, self.is_sure(confidence, similarity, tokens)
-
-    def is_sure(self, confidence: np.ndarray, similarity: np.ndarray, tokens: np.ndarray) -> np.ndarray:
-        usual = (similarity >= self.least_similarity) & (tokens > 0) & (tokens <= self.most_tokens)
-        return usual & (confidence >= self.least_confidence)
+        tokens, has_new = np.array([(len(ids), not self.vocabulary.issuperset(ids)) for ids in texts]).T
+        return logits / self.temperature, self.limits.passed(confidence, similarity, tokens, has_new)

@@ -12,7 +12,7 @@ from ..checkpoint import Checkpoint
 from ..checkpoint.temperatures import softmax
 from ..errors import CheckpointError, InputError, TooLongError
 from ..model.fitted_config import FITTED, FittedConfig
-from ..model.fitted_heads import WORDS, EarlyHead, Head, Views, checksum, dots
+from ..model.fitted_heads import EarlyHead, Head, Views, checksum, dots
 from ..questions import Question, parse_questions
 from ..text import well_formed
 from ..types import Ids, Marks, Scope
@@ -81,8 +81,7 @@ class FittedHeads:
         if config.usual_boilerplate is not None:
             self._boilerplate = tensor("boilerplate.weight"), tensor("boilerplate.bias")
         if config.early:
-            limits = {name: value for name, value in config.early.items() if name != "landmarks"}
-            self._early = EarlyHead(Head.of(lambda name: tensor(f"early.{name}"), WORDS), sizes, **limits)
+            self._early = EarlyHead.of(lambda name: tensor(f"early.{name}"), sizes, config.early)
 
     def columns(self, known: Question) -> np.ndarray:
         """Where the labels of one of its own questions lie among the logits."""
@@ -124,10 +123,10 @@ class FittedHeads:
         if not (head := self._early):
             return {}
         allowed = {at: part.ids for at, (_, part, early) in enumerate(queries) if early}
-        if not (allowed := {at: ids for at, ids in allowed.items() if len(ids) <= head.most_tokens}):
+        if not (allowed := {at: ids for at, ids in allowed.items() if len(ids) <= head.limits.most_tokens}):
             return {}
         texts = list(allowed.values())
-        logits, sure = head(word_vectors(texts, table), np.array(list(map(len, texts))))
+        logits, sure = head(word_vectors(texts, table), texts)
         return {
             at: Scores(own, _IN_SCOPE, ids, early=True)
             for (at, ids), own, is_sure in zip(allowed.items(), logits, sure.tolist(), strict=True)

@@ -74,8 +74,8 @@ def _match(output: Output) -> float:
 
 
 def word_vectors(texts: Sequence[Ids], table: WordTable) -> np.ndarray:
-    """The direction of the sum of each text's raw word vectors, which takes no pass of the encoder."""
-    return unit(np.array([table(np.array(ids, np.intp)).sum(0) for ids in texts]))
+    """The direction of the sum of the vectors of each text's distinct tokens. The encoder does not run."""
+    return unit(np.array([table(np.array(sorted(set(ids)), np.intp)).sum(0) for ids in texts]))
 
 
 def tokens_per_word(text: str, tokens: int) -> float:

@@ -76,6 +76,7 @@ class Evidence(NamedTuple):
     sentences: int = 0  # how many different sentences were judged alone
     boilerplate: frozenset[Part] = frozenset()
     unused: Sequence[Reading] = ()  # made along the way
+    unsplit: bool = False  # its sentences were not judged alone, since they could not change the answer
 
 
 def sentences(text: str) -> list[Span]:
@@ -132,10 +133,13 @@ class Reader:
         if len(source.ids) <= self._longest(scorer):
             # An early answer is final, so it must not stand in for sentences that could change the answer.
             early = scorer.early and (not scorer.usual_parts or len(self._sentences) <= scorer.usual_parts)
-            early = early and all(question.type != "noul" for question in scorer.questions)
+            early = early and all(one.type != "noul" and one.aggregate == "auto" for one in scorer.questions)
             [whole] = yield from scorer.score([source.whole], early)
             if whole.early:
                 return Evidence([whole])
+            plain = scorer.usual_parts and not (whole.scope.mixed or whole.scope.out_of_scope)
+            if early and plain and not self.options.explain:  # only a gate has a use for its sentences
+                return Evidence([whole], unsplit=True)
         return (yield from (self._by_sentence if scorer.usual_parts else self._trimmed)(scorer, whole))
 
     def _cuts(self, scorer: Scorer) -> bool:

@@ -9,9 +9,9 @@ from itertools import accumulate
 from typing import Any, NamedTuple
 
 from ..checkpoint.tokenizer import Tokenizer
-from ..text import well_formed
+from ..text import Path, leaves, well_formed
 from ..types import Ids, Span
-from .state_format import Path, StateFormat, json_spans, leaves, text_fields, with_sorted_keys
+from .state_format import StateFormat, json_spans, text_fields, with_sorted_keys
 
 
 class Part(NamedTuple):

@@ -41,9 +41,8 @@ class ModelSpec:
         self.lexicon = Lexicon.of(cfg["lexicon"]) if "lexicon" in cfg else None
         # Set for a fitted model, which reads a text once and has a small head for each question.
         self.heads = FittedHeads(cfg, checkpoint) if "fitted" in cfg else None
-        self.scope_test: ScopeTest | None = (
-            self.lexicon.scope if self.lexicon else None
-        )  # `heads` have their own
+        # A student's test of its words. A fitted model's `heads` have their own.
+        self.scope_test: ScopeTest | None = self.lexicon.scope if self.lexicon else None
         # The most sentences in its training texts, if it can judge a sentence alone; otherwise 0.
         self.usual_parts = int(cfg.get("usual_parts", self._older_usual_parts()))
         # By question id: for each label, the least confidence at which the model does not abstain.
@@ -126,7 +125,7 @@ class ModelSpec:
 
 
 def _wording(question: Question) -> str:
-    return f"{question.id!r} as the {question.type} {question.prompt.partition(': ')[2]!r}"
+    return f"{question.id!r} as the {question.type} {question.instructions!r}"
 
 
 def _some(items: list[str], between: str = ", ", most: int = 8) -> str:

@@ -1,14 +1,12 @@
 """How a state becomes the text that a model reads. Training and prediction share this one rule."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from enum import Enum
 from typing import Any
 
-from ..text import state_text, well_formed
+from ..text import Path, leaves, state_text, well_formed
 from ..types import Span
-
-Path = tuple[Any, ...]  # the keys and list positions that lead to a value
 
 
 class StateFormat(Enum):
@@ -45,15 +43,6 @@ def with_sorted_keys(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: with_sorted_keys(value[key]) for key in sorted(value, key=str)}
     return list(map(with_sorted_keys, value)) if isinstance(value, list | tuple) else value
-
-
-def leaves(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
-    """Every string, number, flag and null in `value`, at any depth, with its path."""
-    if isinstance(value, dict | list | tuple):
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from leaves(item, (*path, key))
-    else:
-        yield path, value
 
 
 def text_fields(state: Any) -> list[tuple[Path, str]]:

@@ -79,12 +79,6 @@ _SOUNDS = (
 )
 
 
-def wrap(text: str, rng: np.random.Generator) -> str:
-    """`text` with a signature, a greeting, or a whole letter around it."""
-    before, after = wrapper(rng)
-    return before + text + after
-
-
 def wrapper(rng: np.random.Generator) -> tuple[str, str]:
     """What goes before a message, and what goes after it. Half of these are letters."""
 

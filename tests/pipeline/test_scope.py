@@ -168,7 +168,7 @@ def test_what_measures_is_worded_apart_from_what_trains():
     ]
     assert not trained & {tuple(words(line)) for line in lines if words(line)}
     trained = {tuple(words(row["text"])) for row in negations.training_rows(["a", "b"])}
-    assert not trained & {tuple(words(text)) for texts in negations.HELD_APART.values() for text in texts}
+    assert not trained & {tuple(words(text)) for texts in negations.TEST_SENTENCES.values() for text in texts}
 
 
 def test_a_line_that_leans_to_yes_is_never_dropped_in_silence():

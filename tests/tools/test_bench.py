@@ -6,7 +6,7 @@ import pytest
 from click.testing import CliRunner
 
 from bench import __main__ as command
-from bench import memory, race
+from bench import race
 from bench.peers import OURS, STRATEGIES, Contender, Process
 from bench.tables import sections, speedups
 from bench.workloads import WORKLOADS
@@ -129,12 +129,6 @@ def test_an_idle_contender_is_frozen_and_a_failed_one_says_why(tmp_path):
         assert os.WIFSTOPPED(status)
         with pytest.raises(LayaError, match="rl_agent_config.json is missing"):
             process.load(tmp_path)
-
-
-def test_memory_is_read_along_the_way(checkpoint):
-    found = list(memory.readings(checkpoint, 20))
-    assert [reading["after"] for reading in found[-3:]] == ["20 calls", "a batch of 10", "a batch of 20"]
-    assert found[-1]["mlx_active"] < found[0]["mlx_active"] + 2**20
 
 
 def test_the_few_shot_race_scores_each_method_on_the_same_rows(tmp_path):

@@ -17,7 +17,7 @@ from ...model.fitted_config import VIEWS, FittedConfig
 from ...model.fitted_heads import Views
 from ...pipeline.fitted_rows import RowMaker, word_vectors
 from ...pipeline.steps import Steps, run, wait
-from ...types import Output, Row
+from ...types import Ids, Output, Row
 from .phrases import MESSAGES
 
 Text = str | tuple[str, str]  # one text, or a pair
@@ -29,7 +29,7 @@ _E5 = re.compile(r"\be5-(small|base|large)")  # these need a prompt, and their s
 _MULTILINGUAL_VOCABULARY = 100_000
 # Each view's share: the first token, and the mean token after all, three quarters and none of the layers.
 _SHARES = {
-    "mean": (0, 0.6, 0.2, 0.2),
+    "mean": (0, 0.7, 0.15, 0.15),
     "cls": (0.3125, 0.3125, 0.25, 0.125),
     "multilingual cls": (0.6, 0.2, 0.2, 0),  # its words would only tell which language a text is in
     "pair": (0.25, 0.25, 0.25, 0.25),
@@ -96,7 +96,7 @@ class Embedder:
     def _submit(self, rows: Sequence[Row]) -> Steps[list[Output]]:
         return wait(engine.submit(self._runner, rows))
 
-    def word_vectors(self, texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
-        """What the early head reads, [texts, width], and each text's length. The encoder does not run."""
+    def word_vectors(self, texts: Sequence[str]) -> tuple[np.ndarray, list[Ids]]:
+        """What the early head reads: [texts, width], and each text's tokens. The encoder does not run."""
         tokens = self.tok.encode_all(texts)
-        return word_vectors(tokens, self._runner.embeddings.rows), np.array(list(map(len, tokens)))
+        return word_vectors(tokens, self._runner.embeddings.rows), tokens

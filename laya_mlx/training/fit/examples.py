@@ -102,6 +102,6 @@ def check_wording(table: Table) -> None:
             )
         raise InputError(
             f"question {question.id!r} has no labelled texts, and its labels "
-            f"({some(question.legend or question.labels)}) do not say what they mean. "
+            f"({some(question.names)}) do not say what they mean. "
             "Give examples, or describe each label in words"
         )

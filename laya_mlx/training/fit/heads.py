@@ -177,19 +177,23 @@ def _regress(
     y = np.concatenate([y, _targets_of_names(group)]) if len(names) else y
     y = y - y.mean(0)
 
-    points = space(kept[in_kept])
+    points, sharpness = space(kept[in_kept]), data.views.sharpness
+
+    def against_landmarks(vectors: np.ndarray) -> np.ndarray:
+        return kernel(space(vectors) @ points.T, sharpness)
+
     if amount is None:
         some = space(examples[sample := ridge.sample(len(y))])
-        amount = ridge.best_ridge(kernel(some @ some.T), y[sample], groups[sample])
+        amount = ridge.best_ridge(kernel(some @ some.T, sharpness), y[sample], groups[sample])
     if len(points) == len(examples):
-        weights[in_kept], own = ridge.exact(kernel(points @ points.T), y, amount, groups)
+        weights[in_kept], own = ridge.exact(kernel(points @ points.T, sharpness), y, amount, groups)
     else:
         weights[in_kept], own = ridge.on_landmarks(
-            lambda some: kernel(space(examples[some]) @ points.T), in_examples, y, amount, groups
+            lambda some: against_landmarks(examples[some]), in_examples, y, amount, groups
         )
     scores[rows] = own[: len(rows)]
     for others in chunks(np.flatnonzero(~labelled)):
-        scores[others] = kernel(space(data.vectors[others]) @ points.T) @ weights[in_kept]
+        scores[others] = against_landmarks(data.vectors[others]) @ weights[in_kept]
     return weights, scores
 
 

@@ -146,10 +146,8 @@ class FittedModel:
             tensors["boilerplate.bias"] = np.array([boilerplate.bias], np.float32)
             config = replace(config, usual_boilerplate=boilerplate.usual)
         if self.early:
-            limits = self.early.head._asdict()
-            head, _ = limits.pop("head"), limits.pop("sizes")
-            tensors |= {f"early.{name}": tensor for name, tensor in head.tensors().items()}
-            config = replace(config, early={"landmarks": len(head.landmarks), **limits})
+            tensors |= {f"early.{name}": tensor for name, tensor in self.early.head.tensors().items()}
+            config = replace(config, early=self.early.head.config())
         cfg = checkpoint.cfg | {
             "max_len": embedder.max_len,
             "window": max(SMALLEST_WINDOW, longer),

@@ -32,10 +32,10 @@ def can_cross_validate(targets: np.ndarray) -> bool:
 def figures(question: Question, p: np.ndarray, targets: np.ndarray, precision: float | None) -> Report:
     """From every text's leave-one-out probabilities. Where nothing can be measured, `accuracy` is None."""
     rows, counts = targets.any(1), targets.sum(0)
-    too_few = list(compress(question.legend or question.labels, counts.round() < FEWEST))
+    too_few = list(compress(question.names, counts.round() < FEWEST))
     if not can_cross_validate(targets) and not precision:
-        found = {"type": question.type, "rows": int(rows.sum()), "accuracy": None, "learned": None}
-        return found | {"zero_shot": not rows.any(), "too_few": too_few}
+        unmeasured = {"type": question.type, "rows": int(rows.sum()), "accuracy": None, "learned": None}
+        return unmeasured | {"zero_shot": not rows.any(), "too_few": too_few}
     found = question_report(question, Predictions.from_probabilities(p[rows]), targets[rows], precision)
     found["too_few"] = too_few
     if precision:
@@ -56,7 +56,7 @@ def suspects(
 
     Each of `rows` is a row's number, its text's place, and its label.
     """
-    names, said, sure = question.legend or question.labels, p.argmax(1), p.max(1)
+    names, said, sure = question.names, p.argmax(1), p.max(1)
     found = [
         {
             "row": number,

@@ -35,7 +35,7 @@ class Prior(NamedTuple):
 
 
 def instructions(question: Question) -> str:
-    return question.prompt.partition(": ")[2].replace("_", " ")
+    return question.instructions.replace("_", " ")
 
 
 def label_names(question: Question) -> list[str]:

@@ -10,8 +10,9 @@ from ...model.config import OPTION_LAYOUTS
 from ...options import check_count
 from ...pipeline.reader import usual_parts
 from ...pipeline.spec import ModelSpec
-from ...pipeline.state_format import StateFormat, leaves
+from ...pipeline.state_format import StateFormat
 from ...questions import Questions, State, parse_questions
+from ...text import leaves
 from ..base_model import open_base_model
 from ..run import INPUTS, Run, digest
 from .config import TrainConfig

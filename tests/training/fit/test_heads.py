@@ -102,7 +102,7 @@ def test_unlabelled_texts_improve_a_rough_wording_and_confidence_stays_modest():
 def test_the_early_head_seldom_changes_an_answer_and_is_off_where_words_do_not_serve(noise):
     vectors, true = clusters(5000, 0.55)
     words = vectors + np.random.default_rng(4).normal(size=vectors.shape).astype(np.float32) * noise
-    data, tokens = training_set(vectors[:800], choice=np.eye(3)[true[:800]]), np.full(5000, 9)
+    data, tokens = training_set(vectors[:800], choice=np.eye(3)[true[:800]]), [(7, 8, 9)] * 5000
     found = early.fit_early(data, words[:800], tokens[:800], full := fit_heads(data), early.CHANGED_ANSWERS)
     assert (found is None) == (noise > 1)
     if found:
@@ -111,4 +111,5 @@ def test_the_early_head_seldom_changes_an_answer_and_is_off_where_words_do_not_s
         differs = p.argmax(1) != full.probabilities(vectors[800:])["choice"].argmax(1)
         assert sure.mean() > 0.3 and (sure & differs).mean() < 0.006 and differs.mean() > 0.03
         assert p[sure].max(1).mean() == pytest.approx((p.argmax(1) == true[800:])[sure].mean(), abs=0.02)
-        assert not found.head(words, tokens + 1)[1].any()  # longer than its own texts
+        assert not found.head(words, [(7, 8, 9, 9)] * 5000)[1].any()  # longer than its own texts
+        assert 0 < found.head(words[800:], [(7, 8, 10)] * 4200)[1].sum() < sure.sum()  # with a new token
