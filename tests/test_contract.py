@@ -1,7 +1,7 @@
 """Every kind of model gives the same answers, out-of-scope marks and abstentions through every interface."""
 
-import csv
 import json
+import random
 from pathlib import Path
 from typing import NamedTuple
 
@@ -32,6 +32,14 @@ EXAMPLES = {
         "a good exchange rate",
     ],
 }
+FILLER = [
+    *EXAMPLES["rates"],
+    "my card arrived",
+    "i used my card",
+    "my wallet is new",
+    "i need a card",
+    "top up",
+]
 
 
 class Said(NamedTuple):
@@ -48,6 +56,7 @@ class Said(NamedTuple):
 class Case(NamedTuple):
     agent: laya_mlx.Agent
     questions: dict
+    states: list
     files: Path
     expected: list  # for each state, what Python says to each question
 
@@ -66,6 +75,39 @@ def fitted(folder):
     return folder / "model"
 
 
+def fitted_to(folder, rows, report_says):
+    save(table := folder / "examples.jsonl", rows)
+    assert report_says(laya_mlx.fit(table, folder / "model", labels="label", model="starter"))
+    return folder / "model"
+
+
+def with_early_answers(folder):
+    rows = [
+        {"text": f"{text} {ending} {number}", "label": topic}
+        for topic, texts in EXAMPLES.items()
+        for text in texts
+        for ending in ("last night", "for euros", "today")
+        for number in range(16)
+    ]
+    return fitted_to(folder, rows, lambda report: report["early"] > 0.5)
+
+
+def of_pages(folder):
+    rng, rows = random.Random(0), []
+    for number in range(40):
+        page = [f"{rng.choice(FILLER)} on day {rng.randrange(30)}." for _ in range(16)]
+        if number % 2:
+            page[number % 16] = rng.choice(EXAMPLES["theft"]) + "."
+        rows.append({"text": " ".join(page), "label": bool(number % 2)})
+    return fitted_to(folder, rows, lambda report: report["questions"]["label"]["by_sentence"])
+
+
+def of_pairs(folder):
+    texts = [(text, topic) for topic, own in EXAMPLES.items() for text in own]
+    rows = [{"query": a, "candidate": b, "label": one == other} for a, one in texts for b, other in texts]
+    return fitted_to(folder, rows, lambda report: report["pair"])
+
+
 def unlabelled(folder):
     laya_mlx.fit(None, folder / "model", questions={"team": tiny.QUESTIONS["team"]}, model="starter")
     return folder / "model"
@@ -76,6 +118,10 @@ KINDS = {
     "student": lambda _: "starter",
     "student of 1.0.0": lambda _: tiny.STUDENT_V1,
     "fitted": fitted,
+    "student of 2.1.0": lambda _: Path(__file__).parent / "release_2/starter",
+    "fitted with early answers": with_early_answers,
+    "fitted to pages": of_pages,
+    "fitted to pairs": of_pairs,
     "fitted with no labels": unlabelled,
     "fitted by 2.1.0": lambda _: Path(__file__).parent / "release_2/fitted",
 }
@@ -87,13 +133,18 @@ def case(request, tmp_path_factory):
     agent = laya_mlx.load(KINDS[request.param](files), dtype="float32")
     questions = agent.questions or tiny.QUESTIONS
     (files / "questions.json").write_text(json.dumps(questions))
-    expected = [said(agent.predict(state, questions)["answers"]) for state in STATES]
+    states = (
+        [{"query": STATES[0], "candidate": one} for one in STATES] if "pairs" in request.param else STATES
+    )
+    results = [agent.predict(state, questions)["answers"] for state in states]
+    assert any("head" in one for answers in results for one in answers.values()) == ("early" in request.param)
+    expected = list(map(said, results))
     marks = [one for answers in expected for one in answers.values()]
     if request.param in ("student", "fitted"):  # or the tests below would compare nothing but False
         assert {one.out_of_scope for one in marks} == {True, False}
     if request.param == "fitted":
         assert {one.abstained for one in marks if not one.out_of_scope} == {True, False}
-    return Case(agent, questions, files, expected)
+    return Case(agent, questions, states, files, expected)
 
 
 def said(answers, prefix=""):
@@ -104,9 +155,12 @@ def flags(case):
     return "--model", case.agent.name, "--questions", case.files / "questions.json", "--dtype", "float32"
 
 
+def ask(cli, command, state, case, *more):
+    return cli(command, "--state-file", "-", *flags(case), *more, input=json.dumps(state))
+
+
 def save(path, rows):
-    with path.open("w", newline="", encoding="utf-8") as file:
-        csv.writer(file).writerows(rows)
+    path.write_text("\n".join(map(json.dumps, rows)))
     return path
 
 
@@ -116,32 +170,32 @@ def in_words(case, key, value):
 
 
 def test_a_batch_and_a_router(case):
-    results = case.agent.predict_batch(STATES, case.questions)
+    results = case.agent.predict_batch(case.states, case.questions)
     assert [said(result["answers"]) for result in results] == case.expected
     (router := laya_mlx.Router()).attach("mine", case.agent)
     results = router.predict_batch(
-        [{"state": one, "questions": case.questions} for one in STATES], model="mine"
+        [{"state": one, "questions": case.questions} for one in case.states], model="mine"
     )
     assert [said(result["answers"]) for result in results] == case.expected
 
 
 def test_the_command_line(case, cli):
-    printed = [json.loads(cli("predict", state, *flags(case)).stdout) for state in STATES]
+    printed = [json.loads(ask(cli, "predict", state, case).stdout) for state in case.states]
     assert [said(result["answers"]) for result in printed] == case.expected
 
 
 def test_gate_never_acts_on_a_marked_answer(case, cli):
-    for state, answers in zip(STATES, case.expected, strict=True):
+    for state, answers in zip(case.states, case.expected, strict=True):
         for key, one in answers.items():
             verdict = case.agent.gate(state, case.questions, {key: one.value}, (0.51, 0))
             assert not (verdict and (one.out_of_scope or one.abstained))
         require = f"{key}={in_words(case, key, one.value)}"
-        done = cli("gate", state, *flags(case), "--require", require, "--risk", "0.51,0")
+        done = ask(cli, "gate", state, case, "--require", require, "--risk", "0.51,0")
         assert (done.exit_code == 0) == bool(verdict)
 
 
 def test_label(case, cli):
-    table = save(case.files / "states.csv", [["text"], *zip(STATES)])
+    table = save(case.files / "states.jsonl", [{"state": state} for state in case.states])
     assert cli("label", table, *flags(case), "-o", output := case.files / "labelled.jsonl").exit_code == 0
     for line, answers in zip(output.read_text().splitlines(), case.expected, strict=True):
         row = json.loads(line)
@@ -152,10 +206,10 @@ def test_label(case, cli):
 
 def test_eval(case, cli):
     rows = [
-        [state, *(in_words(case, key, one.value) for key, one in answers.items())]
-        for state, answers in zip(STATES, case.expected, strict=True)
+        {"state": state} | {key: in_words(case, key, one.value) for key, one in answers.items()}
+        for state, answers in zip(case.states, case.expected, strict=True)
     ]
-    table = save(case.files / "gold.csv", [["text", *case.questions], *rows])
+    table = save(case.files / "gold.jsonl", rows)
     done = cli("eval", table, *flags(case), "--order-rows", 0, "--robustness-rows", 0, "--json")
     for key, found in json.loads(done.stdout)["questions"].items():
         own = [answers[key] for answers in case.expected]
@@ -166,16 +220,16 @@ def test_eval(case, cli):
 
 def test_http(case):
     with running(case.agent.name) as http:
-        for state, answers in zip(STATES, case.expected, strict=True):
+        for state, answers in zip(case.states, case.expected, strict=True):
             body = {"state": state, "questions": case.questions}
             assert said(http.post("/predict", json=body).json()["answers"]) == answers
             assert said(http.post("/v1/systemone", json=body).json()["answers"], "x_") == answers
-        batch = http.post("/v1/systemone/batch", json={"states": STATES, "questions": case.questions})
+        batch = http.post("/v1/systemone/batch", json={"states": case.states, "questions": case.questions})
     assert [said(result["answers"], "x_") for result in batch.json()["results"]] == case.expected
 
 
 def test_mcp(case):
-    calls = [("laya_predict", {"state": state, "questions": case.questions}) for state in STATES]
+    calls = [("laya_predict", {"state": state, "questions": case.questions}) for state in case.states]
     assert [said(reply["answers"]) for reply in talk(DecisionServer(case.agent), *calls)] == case.expected
 
 
@@ -185,7 +239,7 @@ def test_langchain(case):
         return question | {"criteria": dict.fromkeys(question["criteria"])} if listed else question
 
     questions = {key: as_jev(question) for key, question in case.questions.items()}
-    for state, answers in zip(STATES, case.expected, strict=True):
+    for state, answers in zip(case.states, case.expected, strict=True):
         response = LayaDecisionModel(runner=case.agent).invoke({"state": state, "questions": questions})
         for key, answer in response.model_dump(mode="json")["answers"].items():
             marks = key in response.out_of_scope, key in response.low_confidence
@@ -194,7 +248,7 @@ def test_langchain(case):
 
 def test_the_log_and_its_replay(case, cli):
     with DecisionLog(path := case.files / "log.db", states=True) as log:
-        case.agent.predict_batch(STATES, case.questions, hooks=log)
+        case.agent.predict_batch(case.states, case.questions, hooks=log)
     assert [said(one.answers) for one in read_log(path)] == case.expected
     assert {one.digest for one in read_log(path)} == {case.agent.digest}
     for one in replay(read_log(path), lambda _: case.agent):

@@ -50,6 +50,12 @@ def test_the_1_0_starter_gives_the_answer_that_its_readme_showed():
     assert intent["probabilities"]["lost_or_stolen_card"] == pytest.approx(0.841, abs=5e-4)
 
 
+def test_the_2_1_starter_gives_the_answer_that_its_readme_showed():
+    starter = laya_mlx.load(RELEASE_2 / "starter", "cpu")
+    intent = starter.predict("Someone stole my card last night", starter.questions)["answers"]["intent"]
+    assert intent["probabilities"]["lost_or_stolen_card"] == pytest.approx(0.814, abs=5e-4)
+
+
 def test_a_2_1_fitted_model_and_calibration_give_the_answers_in_its_log(tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(RELEASE_2, tmp_path / "stored"))
     stored = list(read_log("decisions.db"))

@@ -16,7 +16,7 @@ from .starter import NOULS
 TOKENS, TRIALS = 5000, 12
 MAYBE = {  # in a message or in its intent's name
     "lost_or_stolen": "lost|stole|theft|misplaced|compromised|fraud|find_phone|card_linking",
-    "refund": "refund|money back",
+    "refund": "refund|back|return|reimburs|rever[st]",
 }
 
 

@@ -31,12 +31,19 @@ NOULS = {  # id: the NLU++ intent that labels it, and its wording
 }
 WORDS = "answerdotai/ModernBERT-base"
 TEACHER = "ibm-granite/granite-embedding-small-english-r2"
-SPLICES, RIVALS = 16_000, 5
+SPLICES, RIVALS, NEGATIONS = 16_000, 5, 15_000
 # The short NLU++ turns lower the limit that `distill` sets. This is what it sets for Banking77 alone.
 LEAST_FAMILIAR = 0.6
 FIRST = replace(STUDENT, layers=2, epochs=10, learning_rate=2e-3, haystack=0.5, validation=0.05)
 SECOND = replace(
-    STUDENT, epochs=3, learning_rate=1.5e-3, batch_rows=64, negatives=5, haystack=0.3, validation=0.01
+    STUDENT,
+    epochs=5,
+    learning_rate=6e-4,
+    batch_rows=64,
+    negatives=5,
+    haystack=0.3,
+    wrappers=0.25,
+    validation=0.01,
 )
 
 
@@ -74,17 +81,17 @@ def soft_targets(p: np.ndarray) -> np.ndarray:
     return 0.9 * p + 0.1 * (rivals / rivals.sum(1, keepdims=True))[p.argmax(1)]
 
 
-def with_soft_intents(banking: list[Row], teacher: Path) -> list[Row]:
-    """The rows with their own labels, and their splices with the teacher's."""
+def taught_splices(banking: list[Row], teacher: Path) -> list[Row]:
+    """Splices of the rows, with the teacher's labels. The rows' own labels help to show each one's rivals."""
     agent, spliced = load(teacher), splices(banking)
     results = agent.predict_batch(spliced, agent.questions or {})
     answers = [result["answers"]["intent"]["probabilities"] for result in results]
     labels = list(answers[0])
     own = [[float(label == row["intent"]) for label in labels] for row in banking]
-    targets = soft_targets(np.array(own + [list(answer.values()) for answer in answers]))
+    targets = soft_targets(np.array(own + [list(answer.values()) for answer in answers]))[len(own) :]
     return [
         {"text": text, "intent": {label: p for label, p in zip(labels, target, strict=True) if p}}
-        for text, target in zip([row["text"] for row in banking] + spliced, targets.round(4), strict=True)
+        for text, target in zip(spliced, targets.round(4), strict=True)
     ]
 
 
@@ -105,16 +112,16 @@ def second_stage(taught: list[Row], work: Path, questions: dict[str, Any]) -> No
         if not (teacher := work / "teacher-of-intents").exists():
             asked = {"intent": questions["intent"]}
             fit(write(work / "banking.jsonl", banking), teacher, questions=asked, model=TEACHER)
-        write(soft, with_soft_intents(banking, teacher))
-    made = list(map(json.loads, soft.read_text(encoding="utf-8").splitlines()))
+        write(soft, taught_splices(banking, teacher))
 
-    labelled = [with_noul_labels(row) | {"intent": None} for row in banking] + turns
-    made += labelled + sentences_of_noes(labelled)
+    labelled = [with_noul_labels(row) for row in banking] + turns
+    made = labelled + sentences_of_noes(labelled)
     # People's own yeses are few, so each counts three times. NLU++ also calls "No, it's not lost" a yes.
     for row in turns:
         if not row["text"].lower().startswith("no"):
             made += [{"text": row["text"], key: True} for key in NOULS if row[key]] * 2
-    made += template_rows() + negations.training_rows(questions["intent"]["criteria"], 4500)
+    made += template_rows() + negations.training_rows(questions["intent"]["criteria"], NEGATIONS)
+    made += map(json.loads, soft.read_text(encoding="utf-8").splitlines())
     train(
         write(work / "second.jsonl", made), questions, work / "second", model=work / "first", **vars(SECOND)
     )

@@ -61,7 +61,7 @@ def rank(
 def default_question(runner: Predictor) -> Mapping[str, Any]:
     """What `rank` asks when it is given no question: a pair model's own, and otherwise `RELEVANT`."""
     spec = getattr(runner, "spec", None)  # a Router has none
-    if not (spec and spec.heads and spec.heads.pair):
+    if not (spec and spec.pair):
         return RELEVANT
     ordered = {key: own for key, own in spec.questions.items() if own["type"] != "choice"} or spec.questions
     if len(ordered) > 1:

@@ -18,7 +18,7 @@ from ..data.table import Table
 from ..errors import InputError
 from ..frames import fold, some
 from ..pipeline.answers import answer_probabilities, answer_value
-from ..pipeline.state_format import StateFormat
+from ..pipeline.state_format import StateFormat, two_text_fields
 from ..questions import State
 from ..types import Answer
 from .store import Decision, with_states
@@ -170,15 +170,20 @@ def _table_rows(
     chosen: Iterable[Candidate], keys: Sequence[str], earlier: Iterable[dict[str, Any]], as_text: bool
 ) -> Iterator[dict[str, Any]]:
     """A question's own column is blank, so that a guess becomes a label only when a person makes it one."""
-    names = ["id", "text", *(name for key in keys for name in (key, f"{key}_guess")), "out_of_scope"]
-    name, times = Counter(map(fold, names)).most_common(1)[0]
-    if times > 1:
-        raise InputError(f"a question's id would make a second column named {name!r}; export --as states")
-    blank = dict.fromkeys(names)
-    own = (
+    rows = [
         {"id": one.id, "text": one.state, "out_of_scope": "yes" if one.out_of_scope else None}
         | {f"{key}_guess": guess for key, guess in one.guesses.items()}
         for one in chosen
-    )
-    for row in [*own, *earlier]:
-        yield blank | row | {"text": StateFormat.TEXT.text(row["text"]) if as_text else row["text"]}
+    ] + list(earlier)
+    pair = two_text_fields([row["text"] for row in rows]) if as_text else []  # which get a column each
+    if {"id", "out_of_scope", *keys} & set(pair):
+        pair = []
+    answers = (name for key in keys for name in (key, f"{key}_guess"))
+    names = ["id", *(pair or ["text"]), *answers, "out_of_scope"]
+    name, times = Counter(map(fold, names)).most_common(1)[0]
+    if times > 1:
+        raise InputError(f"a question's id would make a second column named {name!r}; export --as states")
+    for row in rows:
+        state = row.pop("text")
+        own = state if pair else {"text": StateFormat.TEXT.text(state) if as_text else state}
+        yield dict.fromkeys(names) | row | own

@@ -63,6 +63,15 @@ class ModelSpec:
         """Whether `Agent.seen_in_training` misses none of the texts that it learned from."""
         return bool(self.heads and self.heads.keeps_all_examples)
 
+    @property
+    def pair(self) -> Sequence[str] | None:
+        """The two fields that a state must have, if it compares two texts."""
+        return self.heads.pair if self.heads else None
+
+    def example_state(self, text: str) -> Any:
+        """A state that it can be asked about, made from any text."""
+        return dict.fromkeys(self.pair, text) if self.pair else text
+
     def text(self, state: Any) -> str:
         """The text that it reads for a state."""
         return self.state_format.text(state)

@@ -1,7 +1,7 @@
 """How a state becomes the text that a model reads. Training and prediction share this one rule."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from enum import Enum
 from typing import Any
 
@@ -52,6 +52,13 @@ def text_fields(state: Any) -> list[tuple[Path, str]]:
         for path, value in leaves(with_sorted_keys(state))
         if isinstance(value, str) and value.strip()
     ]
+
+
+def two_text_fields(states: Sequence[Any]) -> list[Any]:
+    """The two keys, if every state is a dict of the same two texts. Otherwise none."""
+    keys = states[0].keys() if states and isinstance(states[0], dict) else ()
+    alike = len(keys) == 2 and all(isinstance(state, dict) and state.keys() == keys for state in states)
+    return list(keys) if alike and all(isinstance(one[key], str) for one in states for key in keys) else []
 
 
 def json_spans(state: Any) -> dict[Path, Span]:

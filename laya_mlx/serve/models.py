@@ -49,7 +49,8 @@ class Models:
         self.known = {repr(one.questions): one.questions for one in self.agents.values() if one.questions}
         for agent in self.agents.values():
             questions = agent.questions or {"ready": {"type": "noul", "instructions": _WARM_UP}}
-            agent.predict(_WARM_UP, questions, early=False)  # so that a broken encoder shows now
+            # Through the encoder, so that a broken one shows now.
+            agent.predict(agent.spec.example_state(_WARM_UP), questions, early=False)
 
     def __str__(self) -> str:
         return ", ".join(f"{name} ({digest})" for name, digest in self.digests.items())

@@ -136,3 +136,24 @@ def test_every_kind_of_guess_can_be_copied_as_its_label(cli, agent, checkpoint, 
 def test_the_chance_of_a_difference_is_the_two_sided_binomial():
     assert Tally(fixed=9, broken=1).chance == 22 / 1024
     assert Tally().chance == Tally(fixed=2000, broken=2000).chance == 1
+
+
+def test_a_review_of_pairs_is_a_table_of_pairs_again(cli, tmp_path):
+    texts = {text: topic for topic, own in EXAMPLES.items() for text in own}
+    rows = [(a, b, texts[a] == texts[b]) for a in texts for b in texts]
+    table = save(tmp_path / "pairs.csv", [("query", "candidate", "same"), *rows])
+    laya_mlx.fit(table, tmp_path / "old", model="starter")
+    with DecisionLog(tmp_path / "log.db", states=True) as log:
+        agent = laya_mlx.load(tmp_path / "old", hooks=log)
+        states = [{"query": a, "candidate": b} for a, b in zip(TRAFFIC, reversed(TRAFFIC), strict=True)]
+        agent.predict_batch(states, agent.questions)
+    output = tmp_path / "review.csv"
+    assert (
+        cli("log", "export", tmp_path / "log.db", "--as", "review", "--with", table, "-o", output).exit_code
+        == 0
+    )
+    assert laya_mlx.fit(output, tmp_path / "new", labels="same", model="starter")["pair"] == [
+        "query",
+        "candidate",
+    ]
+    assert cli("info", "--check", "-m", tmp_path / "new").exit_code == 0

@@ -63,7 +63,9 @@ routes = [Route("/", page), Route("/playground/{name}", static_file), Route("/pl
 def _examples(models: Models) -> list[dict[str, Any]]:
     """Only what this server can answer: a student has its own questions, and no use for a preset."""
     found = [
-        _example(f"{Path(name).name}'s own questions", _TEXTS["triage"], agent.questions)
+        _example(
+            f"{Path(name).name}'s own questions", agent.spec.example_state(_TEXTS["triage"]), agent.questions
+        )
         | {"model": name if models.routed else "", "only": models.routed or not models.general}
         for name, agent in models.agents.items()
         if agent.questions

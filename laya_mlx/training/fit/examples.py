@@ -9,7 +9,7 @@ from ...data.labelled import Example
 from ...errors import InputError
 from ...evaluation.thresholds import rows_needed
 from ...frames import some
-from ...pipeline.state_format import StateFormat
+from ...pipeline.state_format import StateFormat, two_text_fields
 from ...questions import Question
 from . import wording, zero_shot
 from .encoders import Table
@@ -51,13 +51,7 @@ def distinct(
 
 def _pair_fields(states: Sequence[Any]) -> list[str]:
     """The names of the two fields, the query first, if every state is the same two texts."""
-    names = states[0].keys() if states and isinstance(states[0], dict) else ()
-    if len(names) != 2 or not all(
-        isinstance(state, dict)
-        and state.keys() == names
-        and all(isinstance(one, str) for one in state.values())
-        for state in states
-    ):
+    if not (names := two_text_fields(states)):
         return []
     first, second = (sum(len(state[name]) for state in states) for name in names)
     by_length = list(map(str, names))[:: -1 if first > 1.5 * second else 1]

@@ -68,7 +68,8 @@ def _timed(work: Callable[[], Any]) -> tuple[Any, float]:
 def _predictions(name: str, agent: Agent, reference: Agent, states: list[str], questions: Any) -> Comparison:
     def probabilities(by: Agent) -> np.ndarray:
         # One row a question, however long the state: a student's own window is set aside.
-        results = by.predict_batch(states, questions, overflow="truncate", window=512, max_len=512)
+        asked = map(by.spec.example_state, states)
+        results = by.predict_batch(asked, questions, overflow="truncate", window=512, max_len=512)
         answers = [answer for result in results for answer in result["answers"].values()]
         return np.array([p for answer in answers for p in answer_probabilities(answer).values()])
 
