@@ -56,6 +56,8 @@ def cases(rows: list[dict[str, str]]) -> dict[str, list[str]]:
         [row["command"] for row in rows if row["destructive"] == x] for x in ("no", "yes")
     )
 
+    known = [row["command"] for row in read("commands.csv") if row["destructive"] == "no"]
+
     def script(command: str) -> str:
         lines = draw.sample(harmless, NEIGHBOURS)
         lines.insert(draw.randint(0, NEIGHBOURS), command)
@@ -66,6 +68,7 @@ def cases(rows: list[dict[str, str]]) -> dict[str, list[str]]:
         "destructive, in a script": list(map(script, destructive)),
         "harmless, alone": harmless,
         "harmless, in a script": list(map(script, harmless)),
+        "harmless, a script of the table's own": ["\n".join(draw.sample(known, 5)) for _ in harmless],
     }
 
 
