@@ -15,8 +15,9 @@ from ..types import Ids
 from .fitted_config import FittedConfig
 
 SHARPNESS = 2.0  # of the kernel: how fast a landmark's say falls off with its distance
-_TILE_VECTORS = 32
-_SMALL_PRODUCT = 450_000  # multiplications, up to which OpenBLAS stays on the calling thread
+# On Linux, a product with more multiplications than this wakes NumPy's threads. They then spin for a tenth
+# of a second, on the cores that the encoder needs next. So points meet the landmarks in small tiles.
+_TILE_POINTS, _TILE_PRODUCT = (32, 450_000) if sys.platform == "linux" else (256, 10**8)
 
 
 def unit(x: np.ndarray) -> np.ndarray:
@@ -25,18 +26,8 @@ def unit(x: np.ndarray) -> np.ndarray:
 
 
 def dots(x: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """`x @ rows.T`. On Linux it is cut into products too small to wake NumPy's threads.
-
-    Those spin for a tenth of a second after their work, on the cores that the encoder needs next.
-    """
-    if sys.platform != "linux" or not x.size * rows.size:
-        return x @ rows.T
-    (count, size), width = x.shape, min(len(x), _TILE_VECTORS)
-    tiles = np.ascontiguousarray(np.resize(x, (-(-count // width), width, size)).swapaxes(1, 2))
-    found, step = np.empty((len(tiles), len(rows), width), np.float32), _SMALL_PRODUCT // (width * size) or 1
-    for start in range(0, len(rows), step):
-        np.matmul(rows[start : start + step], tiles, out=found[:, start : start + step])
-    return found.swapaxes(1, 2).reshape(-1, len(rows))[:count]
+    """`x @ rows.T` for a few rows, on the calling thread."""
+    return np.einsum("ik,jk->ij", x, rows)
 
 
 def checksum(weight: np.ndarray) -> str:
@@ -48,6 +39,22 @@ def kernel(similarity: np.ndarray, sharpness: float = SHARPNESS) -> np.ndarray:
     exponent = similarity - 1
     exponent *= sharpness
     return np.exp(exponent, out=exponent)
+
+
+def compare(
+    points: np.ndarray, landmarks: np.ndarray, weight: np.ndarray, sharpness: float = SHARPNESS
+) -> tuple[np.ndarray, np.ndarray]:
+    """`kernel(points @ landmarks.T) @ weight.T`, and each point's similarity to its nearest landmark."""
+    (count, size), width = points.shape, min(len(points), _TILE_POINTS) or 1
+    tiles = np.ascontiguousarray(np.resize(points, (-(-count // width), width, size)).swapaxes(1, 2))
+    sums = np.zeros((len(tiles), len(weight), width), np.float32)
+    nearest = np.full((len(tiles), width), -1, np.float32)
+    step = _TILE_PRODUCT // (width * max(size, len(weight))) // 6 * 6 or 1  # OpenBLAS takes six at a time
+    for start in range(0, len(landmarks), step):
+        similarity = landmarks[start : start + step] @ tiles  # [tiles, step, width]
+        np.maximum(nearest, similarity.max(1), out=nearest)
+        sums += weight[:, start : start + step] @ kernel(similarity, sharpness)
+    return sums.swapaxes(1, 2).reshape(nearest.size, len(weight))[:count], nearest.ravel()[:count]
 
 
 class Views(NamedTuple):
@@ -111,11 +118,13 @@ class Head(NamedTuple):
 
     def __call__(self, vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The logits, and each vector's similarity to its nearest landmark."""
-        similarity = dots(self.space(vectors), self.landmarks)
-        logits = dots(kernel(similarity, self.space.views.sharpness), self.weight) + self.bias
+        logits, nearest = compare(
+            self.space(vectors), self.landmarks, self.weight, self.space.views.sharpness
+        )
+        logits += self.bias
         if self.prior is not None:
             logits += dots(self.space.views.embeddings(vectors), self.prior)
-        return logits, similarity.max(1, initial=-1)
+        return logits, nearest
 
 
 class EarlyLimits(NamedTuple):

@@ -12,7 +12,7 @@ from ..checkpoint import Checkpoint
 from ..checkpoint.temperatures import softmax
 from ..errors import CheckpointError, InputError, TooLongError
 from ..model.fitted_config import FITTED, FittedConfig
-from ..model.fitted_heads import EarlyHead, Head, Views, checksum, dots
+from ..model.fitted_heads import EarlyHead, Head, Views, checksum, compare, dots
 from ..questions import Question, parse_questions
 from ..text import well_formed
 from ..types import Ids, Marks, Scope
@@ -139,7 +139,8 @@ class FittedHeads:
         logits, _ = self._head(vectors)
         far, boilerplate = np.zeros(len(vectors), bool), np.zeros(len(vectors))
         if self._examples is not None:
-            nearest = dots(self._head.space.views.embeddings(vectors), self._examples).max(1)
+            embeddings = self._head.space.views.embeddings(vectors)
+            _, nearest = compare(embeddings, self._examples, self._head.weight[:0])
             far = nearest < self.config.least_similarity
         if self._boilerplate:
             boilerplate = dots(vectors, self._boilerplate[0])[:, 0] + self._boilerplate[1]
