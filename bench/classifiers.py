@@ -93,6 +93,7 @@ def timings(contender: str, cases: list[Path], batch: int, singles: int) -> list
 def plot(results: dict[str, dict[str, dict[str, float]]], file: Path) -> None:
     """A panel for each task. A line joins each contender's 10 and 50 examples a label."""
     from matplotlib.figure import Figure
+    from matplotlib.ticker import LogLocator
 
     figure = Figure(figsize=(9, 4), layout="constrained")
     figure.suptitle(f"Accuracy against speed, from 10 (○) and 50 (●) examples a label\n{machine()['chip']}")
@@ -102,7 +103,10 @@ def plot(results: dict[str, dict[str, dict[str, float]]], file: Path) -> None:
             x, y = [one["batch"] for one in own], [100 * one["accuracy"] for one in own]
             axes.plot(x, y, "-o", color=colour, label=contender, markersize=8)
             axes.plot(x[:1], y[:1], "o", color=colour, markerfacecolor="white", markersize=8)
-        axes.set(title=title, xlabel="texts a second, in a batch", ylabel="accuracy, %", xlim=(0, None))
+        axes.set(title=title, xlabel="texts a second, in a batch", ylabel="accuracy, %", xscale="log")
+        axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        axes.xaxis.set_major_formatter("{x:,.0f}")
+        axes.minorticks_off()
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(alpha=0.25)
     figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)

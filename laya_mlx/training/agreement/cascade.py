@@ -100,11 +100,11 @@ class Cascade:
                 _, rates = audit.plan()
                 certain = self.eligible[np.isinf(rates[self.eligible])]
                 # Only the more doubtful half: once the student has learned those, the rest may be easy.
-                size = min(len(certain) // 2, (known[position] != OPEN).sum() // 2, room)
+                size = min(len(certain) // 2, (known[position] != OPEN).sum(), room)
                 order = np.argsort(-guesses.doubts[position, certain], kind="stable")
                 batches[position] = certain[order[:size]]
             # After a fit, every row is guessed again. A few more examples do not repay that.
-            if sum(map(len, batches.values())) < _LEAST_BATCH + len(self.eligible) / 200:
+            if sum(map(len, batches.values())) < _LEAST_BATCH + len(self.eligible) / 80:
                 return guesses
             self.labels.fill(batches)
             student.fit(np.flatnonzero((known != OPEN).any(0)))
