@@ -287,9 +287,11 @@ def test_the_english_checkpoint_never_stands_in_for_another(checkpoint):
         assert "--models" in post(http, state=GERMAN).json()["detail"][0]["msg"]
 
 
-def test_the_manuals_example_runs(http, capsys):
+def test_the_manuals_examples_run(http, capsys):
     manual = (Path(__file__).parents[2] / "docs/serving.md").read_text()
-    (example,) = re.findall(r"```python\n(# needs: laya-mlx serve\n.*?)```", manual, re.DOTALL)
-    assert 'base_url="http://127.0.0.1:8000"' in example
-    exec(example.replace("http://127.0.0.1:8000", http.url), {})
-    assert 0 < float(capsys.readouterr().out.split()[0]) < 1
+    jev, openai = re.findall(r"```python\n(# needs: laya-mlx serve\n.*?)```", manual, re.DOTALL)
+    for example in (jev, openai):
+        assert 'base_url="http://127.0.0.1:8000' in example
+        exec(example.replace("http://127.0.0.1:8000", http.url), {})
+    from_jev, from_openai = capsys.readouterr().out.splitlines()
+    assert 0 < float(from_jev.split()[0]) < 1 and "probability=0." in from_openai

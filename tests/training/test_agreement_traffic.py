@@ -11,7 +11,7 @@ from laya_mlx import InputError
 from laya_mlx.evaluation.thresholds import NEVER, agreement_threshold
 from laya_mlx.log import DecisionLog
 from laya_mlx.training.agreement.near_copies import first_copies
-from tests.support import serving
+from tests.support import serving, tiny
 from tests.support.agreement import SUBJECTS, TEXTS, Rule, subject
 
 QUESTIONS = {
@@ -114,9 +114,9 @@ def test_the_promise_holds_on_new_texts_when_the_log_is_full_of_copies(checkpoin
     teacher, asked = Rule(checkpoint, rule), {"topic": QUESTIONS["topic"]}
     copies = [form.format(text) for form in [*FORMS[:3], "{}", "{}"] for text in messages(240, 0)]
     log = logged(tmp_path / "log.db", teacher, copies, asked)
-    report = laya_mlx.fit(log, tmp_path / "student", agreement=0.9, model="starter")
+    report = laya_mlx.fit(log, tmp_path / "student", agreement=0.9, model=tiny.STUDENT_V1)
     assert (report["rows"], report["texts"]) == (1200, 240)
-    fresh = messages(300, 1)
+    fresh = messages(2000, 1)  # enough to measure the agreement to within a point
     results = laya_mlx.load(tmp_path / "student", fallback=teacher).predict_batch(fresh, asked)
     given = [[*SUBJECTS].index(result["answers"]["topic"]["choice"]) for result in results]
     assert np.mean(np.equal(given, list(map(rule, fresh)))) >= 0.9
