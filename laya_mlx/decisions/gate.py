@@ -200,13 +200,13 @@ def _lowest_shares(answer: Any) -> dict[str, float]:
 
 
 def _least_likely_part(answer: Mapping[str, Any], labels: set[str], state: State) -> str | None:
-    """The part that gives the allowed `labels` least, or a shorter one in it that has another answer."""
+    """The part that gives the allowed `labels` least, or the surest one in it that has another answer."""
     window, shares = answer.get("window", {}), _lowest_shares(answer)
     spans = {_spelling(label): span for label, span in window.get("lowest_at", {}).items()}
     if state is None or not (located := sorted(labels & spans.keys())):
         return None
     start, end = spans[max(located, key=shares.__getitem__)]
-    for part in window.get("parts", ()):
+    for part in sorted(window.get("parts", ()), key=lambda part: -abs(part["probability"] - 0.5)):
         if start <= part["text_start"] and part["text_end"] <= end and _spelling(part["label"]) not in labels:
             start, end = part["text_start"], part["text_end"]
     return state_text(state)[start:end]
