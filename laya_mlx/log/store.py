@@ -168,8 +168,8 @@ def read_log(path: str | Path, since: datetime | None = None, last: int | None =
         _check(db, path)
         query = _SELECT.format(tail="" if last is None else "ORDER BY d.id DESC LIMIT :last") + " ORDER BY id"
         for row in db.execute(query, {"since": _stamp(since) if since else "", "last": last}):
-            cells = [*row[:5], *map(json.loads, row[5:])]
-            options = cells[6]
+            questions, options, answers, usage, state = map(json.loads, row[5:])
+            cells = (*row[:5], questions, options, answers, usage, state)
             model = {"loaded_with": options.pop("load", {}), "digest": options.pop("digest", None)}
             yield Decision(*cells, **model)
 

@@ -6,6 +6,7 @@ text without greetings and signatures; and if it learned from single sentences, 
 """
 
 import re
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple, Protocol
@@ -158,7 +159,10 @@ class Reader:
         """For a model that learned from single sentences: each one alone, and the message that they make."""
         readings = yield from scorer.score(self._alone(scorer))
         by_spans = {reading.part.spans: reading for reading in readings}
-        own = [by_spans.get((span,)) or _least_boilerplate(readings, span) for span in self._sentences]
+        own = [
+            by_spans.get((span,)) or _least_boilerplate(within)
+            for span, within in zip(self._sentences, _starting_in(self._sentences, readings), strict=True)
+        ]
         message, boilerplate, count = whole, _boilerplate(own), len(self._sentences)
         if not whole or whole.scope.mixed or whole.scope.out_of_scope or count > scorer.usual_parts:
             left_out = boilerplate | _faint(own, boilerplate)
@@ -269,10 +273,18 @@ def _boilerplate(readings: Sequence[Reading | None]) -> set[int]:
     return set()
 
 
-def _least_boilerplate(readings: Sequence[Reading], sentence: Span) -> Reading | None:
+def _starting_in(sentences: Sequence[Span], readings: Sequence[Reading]) -> list[list[Reading]]:
+    """For each sentence, the readings whose part starts in it."""
+    starts = [start for start, _ in sentences]
+    found: list[list[Reading]] = [[] for _ in sentences]
+    for reading in readings:
+        found[bisect_right(starts, reading.part.spans[0][0]) - 1].append(reading)
+    return found
+
+
+def _least_boilerplate(windows: Sequence[Reading]) -> Reading | None:
     """Of the windows of a sentence that was too long to judge whole, the one that stands for it."""
-    own = (one for one in readings if sentence[0] <= one.part.spans[0][0] < sentence[1])
-    return min(own, key=lambda one: one.scope.boilerplate, default=None)
+    return min(windows, key=lambda one: one.scope.boilerplate, default=None)
 
 
 def _faint(readings: Sequence[Reading | None], boilerplate: set[int]) -> set[int]:

@@ -82,8 +82,9 @@ def _search(pages: Pages, targets: np.ndarray, read_whole: np.ndarray) -> PageNo
         return None
 
     numbers = pages.sentences_of(sample)
-    space = fit_space(pages.vectors(numbers), pages.embedder.views)
-    points = space(pages.vectors(numbers))
+    vectors = pages.vectors(numbers)
+    space = fit_space(vectors, pages.embedder.views)
+    points = space(vectors)
     similarity = kernel(points @ points.T)
     members = [np.searchsorted(numbers, pages.sentences[row]) for row in sample]
     by_side = _cross_validate(similarity, members, labels[sample])
